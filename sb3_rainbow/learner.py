@@ -1,0 +1,106 @@
+"""One update: sample a batch, compute its loss, step the optimiser, hand priorities back.
+
+Everything here has fixed shapes and reads nothing on the host, so the same code runs inside a CUDA graph.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
+
+from sb3_rainbow import losses
+from sb3_rainbow.networks.heads import Errors
+from sb3_rainbow.networks.policies import RainbowPolicy
+from sb3_rainbow.runtime.precision import WorkingCopy
+
+
+class Batch(NamedTuple):
+    """B transitions. ``discounts`` holds the episode's end and gamma to the power n."""
+
+    observations: Any
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    next_observations: Any
+    next_masks: Tensor | None = None
+    weights: Tensor | None = None
+    slots: Tensor | None = None
+
+
+def sample_batch(buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNormalize | None) -> Batch:
+    """Draw from any SB3 replay buffer; masks, weights and slots come only from ours."""
+    samples = buffer.sample(batch_size, env=env)
+    discounts = gamma if samples.discounts is None else samples.discounts
+    return Batch(
+        samples.observations,
+        samples.actions.view(-1).long() - int(buffer.action_space.start),  # type: ignore[attr-defined]
+        samples.rewards.view(-1),
+        ((1 - samples.dones) * discounts).view(-1),
+        samples.next_observations,
+        *(getattr(samples, name, None) for name in ("next_masks", "weights", "slots")),
+    )
+
+
+class Learner:
+    """Updates a policy's online network, computing on working copies in ``dtype``."""
+
+    def __init__(self, policy: RainbowPolicy, double_q: bool, max_grad_norm: float, dtype: torch.dtype) -> None:
+        self.optimizer = policy.optimizer
+        self.double_q = double_q
+        self.max_grad_norm = max_grad_norm
+        self.online = WorkingCopy(policy.q_net, dtype)
+        self.target = WorkingCopy(policy.q_net_target, dtype)
+        # Sums of the loss, the mean Q-value and the gradient's norm, for the host to read now and then.
+        self.totals = torch.zeros(3, device=policy.device)
+
+    def update(self, batch: Batch) -> Tensor:
+        """Learn from a batch and return its new priorities [B]. They are NaN if the step had to be skipped."""
+        errors, q_values = self.errors(batch)
+        loss = losses.batch_loss(errors.losses, batch.weights)
+        gradient_norm = self.online.backward(loss)
+        report = torch.stack((loss.detach(), q_values.mean(), gradient_norm))
+        self.totals += report
+        nan_if_broken = report.sum() * 0
+        self._step(gradient_norm, skip=nan_if_broken.isnan())
+        self.online.refresh()
+        return errors.priorities + nan_if_broken
+
+    def errors(self, batch: Batch) -> tuple[Errors, Tensor]:
+        """Per-sample errors, and the Q-values [B] of the actions taken. Each pass draws noise of its own."""
+        online, target = self.online.network, self.target.network
+        head = online.head
+        with torch.no_grad():
+            next_inputs = online.prepare(batch.next_observations)
+            following = target.predictions(next_inputs, "shared")
+            # Double Q-learning is only the choice of which network picks the next action.
+            ranking = online.predictions(next_inputs, "shared") if self.double_q else following
+            following = losses.take_actions(following, losses.greedy_actions(head.expected(ranking), batch.next_masks))
+        if not online.is_plain:
+            online.set_training_mode(True)
+        taken = losses.take_actions(online.predictions(online.prepare(batch.observations), "shared"), batch.actions)
+        if not online.is_plain:
+            online.set_training_mode(False)
+        return head.errors(taken, following, batch.returns, batch.discounts), head.expected(taken.detach())
+
+    def _step(self, gradient_norm: Tensor, skip: Tensor) -> None:
+        shrink = ((gradient_norm + 1e-6) / self.max_grad_norm).clamp_min_(1.0)
+        optimizer: Any = self.optimizer
+        if optimizer.defaults.get("fused"):
+            # GradScaler's interface: the fused kernel clips and skips in its one pass over the weights.
+            optimizer.grad_scale, optimizer.found_inf = shrink, skip.float()
+            optimizer.step()
+            del optimizer.grad_scale, optimizer.found_inf
+        elif not skip:
+            self.online.gradients.div_(shrink)
+            optimizer.step()
+
+    @torch.no_grad()
+    def sync_target(self, tau: float) -> None:
+        """Move the target's weights ``tau`` of the way to the online ones, and copy statistics such as batch norm's."""
+        online, target = self.online.master, self.target.master
+        torch._foreach_lerp_(list(target.parameters()), list(online.parameters()), tau)
+        for destination, source in zip(target.buffers(), online.buffers(), strict=True):
+            destination.copy_(source)
+        self.target.refresh()

@@ -1,0 +1,1 @@
+"""The networks: encoders, layers, value heads and the policies that join them."""

@@ -1,0 +1,143 @@
+"""Encoders: observations as replay stores them, to features."""
+
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space, preprocess_obs
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sb3_rainbow.networks.layers import Linear
+
+
+class Design(NamedTuple):
+    convolutions: tuple[tuple[int, int, int], ...]  # channels, kernel, stride
+    hidden_units: int
+    normalized: bool = False  # centre each image on its mean, and layer-normalise the features
+
+
+DESIGNS = {
+    "nature": Design(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
+    "data_efficient": Design(((32, 5, 5), (64, 5, 5)), 256),
+    "small": Design(((16, 4, 4), (32, 3, 2), (32, 4, 2)), 128, normalized=True),
+}
+# Sprites differ from the background by a fraction of the pixel range.
+CENTRED_GAIN = 4.0
+
+
+def preprocess(observations: Any, space: spaces.Space, normalize_images: bool) -> Any:
+    """SB3's preprocessing, extended to discrete spaces that do not start at 0."""
+    if isinstance(space, spaces.Dict):
+        return {key: preprocess(observations[key], part, normalize_images) for key, part in space.items()}
+    if isinstance(space, spaces.Discrete):
+        return F.one_hot(observations.long() - int(space.start), int(space.n)).float()
+    if isinstance(space, spaces.MultiDiscrete):
+        columns = observations.flatten(1).long().unbind(dim=1)
+        parts = zip(columns, space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        return torch.cat([F.one_hot(column - start, n) for column, start, n in parts], dim=1).float()
+    return preprocess_obs(observations, space, normalize_images)
+
+
+def to_patches(images: Tensor, size: int) -> Tensor:
+    """`F.pixel_unshuffle` into channels-last memory, dropping the edge that a convolution would not reach."""
+    _, channels, height, width = images.shape
+    rows, columns = height // size, width // size
+    blocks = images[:, :, : rows * size, : columns * size]
+    if size == 4 and images.dtype == torch.uint8 and not torch.compiler.is_exporting():
+        # A patch's row is one int32, which moves in a quarter of the time of its four bytes.
+        words = blocks.contiguous().view(torch.int32).view(-1, channels, rows, size, columns)
+        patches = words.permute(0, 2, 4, 1, 3).flatten().view(torch.uint8)
+    else:
+        patches = blocks.reshape(-1, channels, rows, size, columns, size).permute(0, 2, 4, 1, 3, 5)
+    return patches.reshape(-1, rows, columns, channels * size * size).permute(0, 3, 1, 2)
+
+
+class Encoder(BaseFeaturesExtractor):
+    """A features extractor in two stages, so that several passes over one batch share the first."""
+
+    def prepare(self, observations: Any) -> Any:
+        """The stage without weights."""
+        raise NotImplementedError
+
+    def encode(self, prepared: Any, pixel_range: float) -> Tensor:
+        """Features [B, F] of prepared observations whose pixels run from 0 to ``pixel_range``."""
+        raise NotImplementedError
+
+
+class ImageEncoder(Encoder):
+    """The convolutions of one of `DESIGNS`, with no linear layer after them."""
+
+    def __init__(self, observation_space: spaces.Box, design: str = "nature") -> None:
+        self.design = DESIGNS[design]
+        if len(observation_space.shape) != 3:
+            raise ValueError(f"CnnPolicy needs images, not {observation_space}: use MlpPolicy")
+        channels, height, width = observation_space.shape
+        convolutions = []
+        for out_channels, kernel, stride in self.design.convolutions:
+            convolutions.append(nn.Conv2d(channels, out_channels, kernel, stride))
+            channels, height, width = out_channels, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            if min(height, width) < 1:
+                raise ValueError(
+                    f"Images of shape {observation_space.shape} are too small for encoder={design!r}: "
+                    "use MlpPolicy, or a features_extractor_class of your own"
+                )
+        super().__init__(observation_space, channels * height * width)
+        self.convolutions = nn.ModuleList(convolutions)
+        self.norm = nn.LayerNorm(self.features_dim) if self.design.normalized else nn.Identity()
+        self.patch_size = self.design.convolutions[0][2]
+
+    def prepare(self, observations: Tensor) -> Tensor:
+        patches = to_patches(observations, self.patch_size).to(self.convolutions[0].weight.dtype)  # type: ignore[arg-type]
+        if self.design.normalized:
+            # Every fifth row of patches estimates the mean well enough.
+            patches = patches - patches[:, :, ::5].mean(dim=(1, 2, 3), keepdim=True)
+        return patches
+
+    def encode(self, prepared: Tensor, pixel_range: float) -> Tensor:
+        first: Any
+        first, *others = self.convolutions
+        # A strided convolution of few channels is slow; over patches, the same one has stride 1 and many channels.
+        # Scaling its weights saves a pass over the pixels.
+        gain = (CENTRED_GAIN if self.design.normalized else 1.0) / pixel_range
+        features = F.conv2d(prepared, F.pixel_unshuffle(first.weight, self.patch_size) * gain, first.bias).relu_()
+        for convolution in others:
+            features = convolution(features).relu_()
+        return self.norm(features.flatten(1))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.encode(self.prepare(observations), 1.0)
+
+
+class DictEncoder(Encoder):
+    """Encodes each image of a Dict observation to 256 features, as SB3 does, and joins the other parts to them."""
+
+    def __init__(self, observation_space: spaces.Dict, design: str = "nature", normalized_image: bool = False) -> None:
+        super().__init__(observation_space, 1)
+        self.parts = dict(observation_space.items())
+        self.image_keys = [key for key, part in self.parts.items() if is_image_space(part, False, normalized_image)]
+        self.images: Any = nn.ModuleList(ImageEncoder(self.parts[key], design) for key in self.image_keys)  # type: ignore[arg-type]
+        self.bottlenecks = nn.ModuleList(Linear(image.features_dim, 256) for image in self.images)
+        self._features_dim = sum(
+            256 if key in self.image_keys else int(get_flattened_obs_dim(part)) for key, part in self.parts.items()
+        )
+
+    def prepare(self, observations: dict[str, Tensor]) -> dict[str, Tensor]:
+        encoders = dict(zip(self.image_keys, self.images, strict=True))
+        return {
+            key: encoders[key].prepare(observations[key])
+            if key in encoders
+            else preprocess(observations[key], part, normalize_images=False)
+            for key, part in self.parts.items()
+        }
+
+    def encode(self, prepared: dict[str, Tensor], pixel_range: float) -> Tensor:
+        features = dict(prepared)
+        for key, image, bottleneck in zip(self.image_keys, self.images, self.bottlenecks, strict=True):
+            features[key] = bottleneck(image.encode(prepared[key], pixel_range)).relu().float()
+        return torch.cat([features[key].flatten(1) for key in self.parts], dim=1)
+
+    def forward(self, observations: dict[str, Tensor]) -> Tensor:
+        images = zip(self.image_keys, self.images, strict=True)
+        return self.encode(observations | {key: image.prepare(observations[key]) for key, image in images}, 1.0)

@@ -1,0 +1,127 @@
+"""The fully connected part of a Q-network: plain or noisy layers, and the dueling output."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# One draw of noise for a whole batch, as in an update, or one for each row, so that environments explore apart.
+Noise = Literal["off", "shared", "per_row"]
+NoiseVectors = Iterator[Tensor] | None
+
+
+def scale_noise(raw: Tensor) -> Tensor:
+    """sign(x) * sqrt(|x|), the factor of Fortunato et al. 2018."""
+    return raw.abs().sqrt_().copysign_(raw)
+
+
+class Linear(nn.Linear):
+    """A linear layer that computes in the precision of its weights and ignores noise."""
+
+    def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
+        return F.linear(inputs.to(self.weight.dtype), self.weight, self.bias)
+
+
+class NoisyLinear(Linear):
+    """A linear layer with factorised Gaussian noise of learned size. It holds no noise between calls."""
+
+    def __init__(self, in_features: int, out_features: int, noisy_std: float) -> None:
+        # torch draws the means from ±1/sqrt(fan-in), as the paper does.
+        super().__init__(in_features, out_features)
+        sigma = noisy_std / math.sqrt(in_features)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
+
+    def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
+        weight = self.weight
+        inputs = inputs.to(weight.dtype)
+        mean = F.linear(inputs, weight, self.bias)
+        if noise is None:
+            return mean
+        # Scaling inputs and outputs equals adding sigma * outer(out, in) to the weights, without that matrix.
+        spread = F.linear(inputs * next(noise).to(weight.dtype), self.weight_sigma, self.bias_sigma)
+        return torch.addcmul(mean, spread, next(noise).to(weight.dtype))
+
+
+def make_linear(in_features: int, out_features: int, noisy_std: float | None) -> Linear:
+    if noisy_std is None:
+        return Linear(in_features, out_features)
+    return NoisyLinear(in_features, out_features, noisy_std)
+
+
+def merge_streams(value: Tensor, advantages: Tensor) -> Tensor:
+    """Value [B, 1, K] plus advantages [B, A, K] centred over the actions (Wang et al. 2016)."""
+    return advantages + (value - advantages.mean(dim=1, keepdim=True))
+
+
+class Dueling(nn.Module):
+    """The output layers of the value and advantage streams.
+
+    With ``split``, the streams' hidden units arrive side by side, from one matrix product.
+    """
+
+    def __init__(self, in_features: int, n_actions: int, n_outputs: int, noisy_std: float | None, split: bool) -> None:
+        super().__init__()
+        self.value = make_linear(in_features, n_outputs, noisy_std)
+        self.advantage = make_linear(in_features, n_actions * n_outputs, noisy_std)
+        self.shape = (n_actions, n_outputs)
+        self.split = split
+
+    def forward(self, hidden: Tensor, noise: NoiseVectors = None) -> Tensor:
+        for_value, for_advantage = hidden.chunk(2, dim=1) if self.split else (hidden, hidden)
+        value = self.value.forward(for_value, noise).unsqueeze(1)
+        return merge_streams(value, self.advantage.forward(for_advantage, noise).unflatten(1, self.shape))
+
+
+class QLayers(nn.Sequential):
+    """Features [B, F] to outputs [B, A, K]. With no switch on, its weights are named and shaped as DQN's.
+
+    With ``dueling``, each stream has the last of ``net_arch``'s layers to itself and shares those before it.
+    """
+
+    def __init__(
+        self,
+        features_dim: int,
+        net_arch: list[int],
+        n_actions: int,
+        n_outputs: int,
+        activation_fn: type[nn.Module],
+        dueling: bool,
+        noisy_std: float | None,
+        layer_norm: bool,
+    ) -> None:
+        super().__init__()
+        width = features_dim
+        for depth, units in enumerate(net_arch, start=1):
+            total_units = 2 * units if dueling and depth == len(net_arch) else units
+            self.append(make_linear(width, total_units, noisy_std))
+            if layer_norm:
+                self.append(nn.LayerNorm(total_units))
+            self.append(activation_fn())
+            width = units
+        if dueling:
+            self.append(Dueling(width, n_actions, n_outputs, noisy_std, split=bool(net_arch)))
+        else:
+            self.append(make_linear(width, n_actions * n_outputs, noisy_std))
+        self.shape = (n_actions, n_outputs)
+        self.noise_sizes = [size for layer in self.noisy_layers() for size in (layer.in_features, layer.out_features)]
+
+    def noisy_layers(self) -> list[NoisyLinear]:
+        return [module for module in self.modules() if isinstance(module, NoisyLinear)]
+
+    @property
+    def output(self) -> nn.Module:
+        return self._modules[str(len(self) - 1)]  # type: ignore[return-value]
+
+    def forward(self, features: Tensor, noise: Noise = "off") -> Tensor:
+        vectors = None
+        if noise != "off" and self.noise_sizes:
+            rows = len(features) if noise == "per_row" else 1
+            raw = torch.randn(rows, sum(self.noise_sizes), device=features.device)
+            vectors = iter(scale_noise(raw).split_with_sizes(self.noise_sizes, dim=1))
+        for layer in self:
+            features = layer(features, vectors) if isinstance(layer, Linear | Dueling) else layer(features)
+        return features.view(-1, *self.shape)

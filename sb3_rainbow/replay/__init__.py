@@ -1,0 +1,1 @@
+"""Replay: transitions, frames and priorities."""

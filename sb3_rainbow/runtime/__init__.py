@@ -1,0 +1,1 @@
+"""How the same computation runs fast: precision, CUDA graphs, threads and overlap."""

@@ -1,0 +1,90 @@
+"""Runs a learner's update and acting, eagerly or as CUDA graphs."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_rainbow.learner import Learner, sample_batch
+from sb3_rainbow.networks.policies import RainbowPolicy
+from sb3_rainbow.observations import map_parts
+from sb3_rainbow.replay.buffer import RainbowReplayBuffer
+from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate
+from sb3_rainbow.runtime.precision import choose_dtype
+
+
+class Engine:
+    """All that training derives from a policy. It is never saved, and is made anew when it is not `current`."""
+
+    def __init__(
+        self, policy: RainbowPolicy, double_q: bool, max_grad_norm: float, precision: str, cuda_graphs: bool
+    ) -> None:
+        self.made_from = (policy, double_q, max_grad_norm, precision, cuda_graphs)
+        self.device = policy.device
+        self.learner = Learner(policy, double_q, max_grad_norm, choose_dtype(precision, policy.q_net))
+        self.use_graphs = cuda_graphs and self.device.type == "cuda" and policy.q_net.is_plain
+        self.n_unread = 0
+        self._optimizer_state = policy.optimizer.state
+        self._query: GraphedQuery | None = None
+        self._update: GraphedUpdate | None = None
+        self._captured: tuple[Any, ...] = ()
+
+    def is_current(self, *made_from: Any) -> bool:
+        learner, optimizer = self.learner, made_from[0].optimizer
+        return (
+            made_from == self.made_from
+            and optimizer.state is self._optimizer_state
+            and not (learner.online.is_stale() or learner.target.is_stale())
+        )
+
+    def exploring_q_values(self, observations: Any) -> np.ndarray:
+        """Q-values [n_envs, A] with each environment's own noise."""
+        if not self.use_graphs:
+            tensors = map_parts(lambda part: torch.as_tensor(part, device=self.device), observations)
+            return self._noisy_q_values(tensors).cpu().numpy()
+        if self._query is None:
+            self._query = GraphedQuery(self._noisy_q_values, observations, self.device)
+        return self._query(observations)
+
+    def update(self, buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNormalize | None) -> None:
+        def update() -> None:
+            batch = sample_batch(buffer, batch_size, gamma, env)
+            priorities = self.learner.update(batch)
+            if batch.slots is not None and (table := getattr(buffer, "priorities", None)) is not None:
+                device = table.largest.device
+                table.update(batch.slots.to(device), priorities.to(device))
+
+        self.n_unread += 1
+        optimizer = self.learner.optimizer
+        if not (
+            self.use_graphs
+            and env is None
+            and type(buffer) is RainbowReplayBuffer
+            and buffer.steps.is_cuda
+            and type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
+            and optimizer.defaults["fused"]
+        ):
+            update()
+            return
+        # A graph holds addresses and Python numbers as they were at its capture.
+        options = [
+            [value for name, value in group.items() if name not in ("params", "lr")] for group in optimizer.param_groups
+        ]
+        captured = (buffer.addresses(), buffer.n_steps, buffer.gamma, batch_size, options)
+        if self._update is None or captured != self._captured:
+            self._update, self._captured = GraphedUpdate(update, optimizer, self.device), captured
+        buffer.announce()
+        self._update()
+
+    def read_means(self) -> list[float]:
+        """The mean loss, Q-value and gradient norm since the last call. It waits for the device."""
+        means = [total / self.n_unread for total in self.learner.totals.tolist()]
+        self.learner.totals.zero_()
+        self.n_unread = 0
+        return means
+
+    def _noisy_q_values(self, observations: Any) -> torch.Tensor:
+        with torch.inference_mode():
+            return self.learner.online.network.forward(observations, "per_row")

@@ -1,0 +1,82 @@
+"""Mixed precision without repeated casts: float32 weights, and a working copy that is cast once a change."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from sb3_rainbow.networks.encoders import ImageEncoder
+from sb3_rainbow.networks.policies import QNetwork
+
+
+def has_convolutions(network: QNetwork) -> bool:
+    return any(isinstance(module, ImageEncoder) for module in network.modules())
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def choose_dtype(precision: str, network: QNetwork) -> torch.dtype:
+    """With "auto", bfloat16 for our image encoders where the hardware has it. Small networks gain nothing from it."""
+    if precision == "auto":
+        fast = network.is_plain and has_convolutions(network) and has_fast_bfloat16(network.device)
+        precision = "bfloat16" if fast else "float32"
+    return getattr(torch, precision)
+
+
+def reducible_parameters(network: QNetwork) -> list[nn.Parameter]:
+    """Our convolutions' and the hidden layers'. Outputs, and so losses and projections, stay float32."""
+    modules: list[nn.Module] = [module for module in network.modules() if isinstance(module, ImageEncoder)]
+    modules += [*getattr(network.features_extractor, "bottlenecks", ()), *list(network.q_net)[:-1]]
+    return [parameter for module in modules for parameter in module.parameters()]
+
+
+class WorkingCopy:
+    """``network`` computes as ``master`` does, but in ``dtype``. In float32 the two are one object."""
+
+    def __init__(self, master: QNetwork, dtype: torch.dtype) -> None:
+        self.master = self.network = master
+        self.parameters = list(master.parameters())
+        self._sources = [] if dtype == torch.float32 else reducible_parameters(master)
+        self._casts = [nn.Parameter(source.detach().to(dtype), source.requires_grad) for source in self._sources]
+        working = {id(tensor): tensor for tensor in (*self.parameters, *master.buffers())}
+        working |= {id(source): cast for source, cast in zip(self._sources, self._casts, strict=True)}
+        if self._casts:
+            self.network = copy.deepcopy(master, dict(working))
+        self._trained = [parameter for parameter in self.parameters if parameter.requires_grad]
+        self._differentiated = [working[id(parameter)] for parameter in self._trained]
+        self.gradients = torch.empty(0)
+        self._gradient_views: list[Tensor] = []
+        self._seen = self._fingerprint()
+
+    def refresh(self) -> None:
+        """Catch up with a change to the master's weights."""
+        if self._casts:
+            with torch.no_grad():
+                torch._foreach_copy_(self._casts, self._sources)  # type: ignore[arg-type]
+        self._seen = self._fingerprint()
+
+    def is_stale(self) -> bool:
+        """Whether the master's weights were written, moved or frozen since `refresh`."""
+        return self._seen != self._fingerprint()
+
+    def backward(self, loss: Tensor) -> Tensor:
+        """Put the gradient of ``loss`` on the master's weights, and return its norm."""
+        if not self._gradient_views:
+            # One block of memory, reused: no page faults, and its norm is one operation.
+            sizes = [parameter.numel() for parameter in self._trained]
+            self.gradients = torch.zeros(sum(sizes), device=loss.device)
+            blocks = zip(self.gradients.split(sizes), self._trained, strict=True)
+            self._gradient_views = [block.view_as(parameter) for block, parameter in blocks]
+        gradients = torch.autograd.grad(loss, self._differentiated, materialize_grads=True)
+        torch._foreach_copy_(self._gradient_views, gradients)
+        for parameter, view in zip(self._trained, self._gradient_views, strict=True):
+            if parameter.grad is not view:
+                parameter.grad = view
+        return self.gradients.dot(self.gradients).sqrt_()
+
+    def _fingerprint(self) -> list[tuple[int, int, bool]]:
+        return [(parameter.data_ptr(), parameter._version, parameter.requires_grad) for parameter in self.parameters]

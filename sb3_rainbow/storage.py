@@ -1,0 +1,71 @@
+"""Stored files: format versions, and writes that leave the earlier file whole."""
+
+import io
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.save_util import open_path
+
+MODEL_FORMAT = 1
+
+PathOrFile = str | Path | io.BufferedIOBase
+
+
+@contextmanager
+def replacing(path: PathOrFile, suffix: str = "") -> Iterator[Any]:
+    """A binary file that takes ``path``'s place once it is complete. As in SB3, a bare name gets ``suffix``."""
+    if not isinstance(path, str | os.PathLike):
+        yield path
+        return
+    final = Path(path if Path(path).suffix else f"{Path(path)}{suffix}").resolve()
+    final.parent.mkdir(parents=True, exist_ok=True)
+    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if final.exists():
+                shutil.copymode(final, partial)
+            yield file
+        partial.replace(final)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: PathOrFile, suffix: str) -> Iterator[Any]:
+    """Open a file as SB3 does, and close it unless it is the caller's."""
+    file = open_path(path, "r", suffix=suffix)
+    try:
+        yield file
+    finally:
+        if file is not path:
+            file.close()
+
+
+def require_format(found: int, supported: int, what: str) -> None:
+    if found > supported:
+        raise ValueError(
+            f"This {what} has format version {found}, and this sb3_rainbow reads up to version {supported}: "
+            "upgrade sb3_rainbow"
+        )
+
+
+def model_format(path: PathOrFile) -> int | None:
+    """A saved model's format version, checked before anything is unpickled. None if it is not one of ours."""
+    with reading(path, "zip") as file:
+        start = file.tell()
+        try:
+            with zipfile.ZipFile(file) as archive:
+                version = json.loads(archive.read("data")).get("format_version")
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise ValueError(f"{path} is not a saved model, or is damaged: {error}") from error
+        file.seek(start)
+    if version is not None:
+        require_format(version, MODEL_FORMAT, "model")
+    return version

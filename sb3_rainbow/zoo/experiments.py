@@ -1,0 +1,65 @@
+"""What the zoo's training and playing need for Rainbow: its recipes, true resuming, and action masks."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import rl_zoo3
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_rainbow.masks import OfferMasks, has_masks
+from sb3_rainbow.zoo.patching import ALGO, around
+
+PACKAGE = Path(__file__).parents[1]
+# Inside the package in a wheel, beside it in a checkout.
+RECIPES = PACKAGE / "hyperparams" if (PACKAGE / "hyperparams").is_dir() else PACKAGE.parent / "hyperparams"
+
+
+def find_recipe(config: str) -> str:
+    """The user's own file or module if there is one, else ours of that name."""
+    shipped = RECIPES / Path(config).name
+    is_ours = Path(config).parent in (Path(), Path("hyperparams"), Path(rl_zoo3.__file__).parent / "hyperparams")
+    return str(shipped) if is_ours and shipped.is_file() and not Path(config).exists() else config
+
+
+def use_our_recipes(init: Callable[..., None], manager: ExperimentManager, *args: Any, **kwargs: Any) -> None:
+    init(manager, *args, **kwargs)
+    if manager.algo == ALGO:
+        manager.config = find_recipe(manager.config)
+
+
+def resume(learn: Callable[..., None], manager: ExperimentManager, model: Any) -> None:
+    """Carry on from ``-i``'s step count. Without ``-n``, an unfinished run takes the steps that it has left."""
+    if manager.algo != ALGO or not manager.continue_training:
+        return learn(manager, model)
+    remaining = model._total_timesteps - model.num_timesteps
+    if remaining > 0 and getattr(manager.args, "n_timesteps", 1) <= 0:
+        manager.n_timesteps = remaining
+    model.learn = functools.partial(model.learn, reset_num_timesteps=False)
+    try:
+        return learn(manager, model)
+    finally:
+        del model.learn
+
+
+def offer_masks(env: VecEnv) -> VecEnv:
+    return OfferMasks(env) if has_masks(env) else env
+
+
+def evaluate_with_masks(
+    create_envs: Callable[..., VecEnv], manager: ExperimentManager, *args: Any, **kwargs: Any
+) -> VecEnv:
+    # The training environments get the wrapper too: SB3 needs both sets wrapped alike.
+    env = create_envs(manager, *args, **kwargs)
+    return offer_masks(env) if manager.algo == ALGO else env
+
+
+def install() -> None:
+    around(ExperimentManager, "__init__", use_our_recipes)
+    around(ExperimentManager, "learn", resume)
+    around(ExperimentManager, "create_envs", evaluate_with_masks)
+    # This one is not told the algorithm; the wrapper changes nothing for the others.
+    for module in (rl_zoo3, rl_zoo3.utils):
+        around(module, "create_test_env", lambda create, *args, **kwargs: offer_masks(create(*args, **kwargs)))
