@@ -46,9 +46,9 @@ def to_patches(images: Tensor, size: int) -> Tensor:
     rows, columns = height // size, width // size
     blocks = images[:, :, : rows * size, : columns * size]
     if size == 4 and images.dtype == torch.uint8 and not torch.compiler.is_exporting():
-        # A patch's row is one int32, which moves in a quarter of the time of its four bytes.
-        words = blocks.contiguous().view(torch.int32).view(-1, channels, rows, size, columns)
-        patches = words.permute(0, 2, 4, 1, 3).flatten().view(torch.uint8)
+        # A patch's row moves as one 4-byte word, and in two steps, as torch vectorises plain float32 transposes only.
+        words = blocks.contiguous().view(torch.float32).view(-1, channels, rows, size, columns)
+        patches = words.transpose(2, 3).reshape(-1, channels * size, rows * columns).mT.flatten().view(torch.uint8)
     else:
         patches = blocks.reshape(-1, channels, rows, size, columns, size).permute(0, 2, 4, 1, 3, 5)
     return patches.reshape(-1, rows, columns, channels * size * size).permute(0, 3, 1, 2)
@@ -91,8 +91,9 @@ class ImageEncoder(Encoder):
     def prepare(self, observations: Tensor) -> Tensor:
         patches = to_patches(observations, self.patch_size).to(self.convolutions[0].weight.dtype)  # type: ignore[arg-type]
         if self.design.normalized:
-            # Every fifth row of patches estimates the mean well enough.
-            patches = patches - patches[:, :, ::5].mean(dim=(1, 2, 3), keepdim=True)
+            # One pixel a patch estimates the mean well enough. Bytes were copied above, so they can change in place.
+            mean = patches[:, -1:].mean(dim=(2, 3), keepdim=True)
+            patches = patches.sub_(mean) if observations.dtype == torch.uint8 else patches - mean
         return patches
 
     def encode(self, prepared: Tensor, pixel_range: float) -> Tensor:
@@ -114,6 +115,8 @@ class DictEncoder(Encoder):
     """Encodes each image of a Dict observation to 256 features, as SB3 does, and joins the other parts to them."""
 
     def __init__(self, observation_space: spaces.Dict, design: str = "nature", normalized_image: bool = False) -> None:
+        if not isinstance(observation_space, spaces.Dict):
+            raise ValueError(f"MultiInputPolicy needs Dict observations, not {observation_space}")
         super().__init__(observation_space, 1)
         self.parts = dict(observation_space.items())
         self.image_keys = [key for key, part in self.parts.items() if is_image_space(part, False, normalized_image)]

@@ -156,7 +156,7 @@ class FrameStore(ArrayStore):
         trial_ends = 0 <= self.n_added - max(TRIAL_TRANSITIONS, 100 * n_envs) < n_envs
         if needed <= self.ring_size and not (trial_ends and when_full > 1.1 * self.ring_size):
             return
-        ring_size = math.ceil(max(when_full, self.ring_size) * SLACK)
+        ring_size = math.ceil(max(when_full, self.ring_size) * SLACK) + 2 * n_envs * self.obs_shape[0]
         require_room(ring_size * math.prod(self.obs_shape[1:]), self.frames.device)
         frames = allocate((ring_size + 1, *self.obs_shape[1:]), np.uint8, self.frames.device)
         for numbers in torch.arange(self.oldest, self.written, device=frames.device).split(COPY_CHUNK):

@@ -1,5 +1,7 @@
-"""Sharing the processor between the learner and the environments."""
+"""Sharing the host's cores and memory between the learner and the environments."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,6 +17,7 @@ from sb3_rainbow.runtime.precision import has_convolutions
 SMALL_UPDATE = 2e7
 # Weights, below which an update is not much longer than the emulator's step beside it.
 SMALL_NETWORK = 1e6
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def emulator_threads(env: VecEnv | None) -> int:
@@ -38,6 +41,14 @@ def learner_threads(network: QNetwork, batch_size: int, env: VecEnv | None) -> I
         yield
     finally:
         torch.set_num_threads(allowed)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it returns them, and page faults then take half of an image update."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
 
 
 class WhileStepping(VecEnvWrapper):

@@ -11,8 +11,9 @@ from sb3_rainbow.learner import Learner, sample_batch
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
+from sb3_rainbow.runtime.cores import keep_freed_memory
 from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate
-from sb3_rainbow.runtime.precision import choose_dtype
+from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
 
 
 class Engine:
@@ -25,6 +26,8 @@ class Engine:
         self.device = policy.device
         self.learner = Learner(policy, double_q, max_grad_norm, choose_dtype(precision, policy.q_net))
         self.use_graphs = cuda_graphs and self.device.type == "cuda" and policy.q_net.is_plain
+        if self.device.type == "cpu" and has_convolutions(policy.q_net):
+            keep_freed_memory()
         self.n_unread = 0
         self._optimizer_state = policy.optimizer.state
         self._query: GraphedQuery | None = None
