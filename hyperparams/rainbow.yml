@@ -21,3 +21,8 @@ PongNoFrameskip-v4:
 default:
   policy: MlpPolicy
   n_timesteps: 100000
+
+CartPole-v1:
+  policy: MlpPolicy
+  n_timesteps: 50_000
+  learning_rate: lin_2e-3

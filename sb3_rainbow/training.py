@@ -22,7 +22,7 @@ from sb3_rainbow.networks.heads import CategoricalHead
 from sb3_rainbow.networks.policies import QNetwork, RainbowPolicy
 from sb3_rainbow.observations import require_finite
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
-from sb3_rainbow.runtime.cores import WhileStepping, emulator_threads, learner_threads
+from sb3_rainbow.runtime.host import WhileStepping, emulator_threads, learner_threads
 from sb3_rainbow.runtime.engine import Engine
 from sb3_rainbow.support import fit_support
 

@@ -1,4 +1,4 @@
-"""Registers Rainbow with the RL Zoo, which has no plugin system, as soon as ``rl_zoo3`` is imported.
+"""Registers Rainbow with the RL Zoo and its Hub client, which have no plugin system, as soon as they are imported.
 
 Every Python start runs this file, so its top level imports nothing but ``sys``.
 """
@@ -10,40 +10,42 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+PLUGINS = {"rl_zoo3": "sb3_rainbow.zoo", "huggingface_sb3": "sb3_rainbow.hub"}
 
-class ZooFinder:
-    """Lets the other finders locate ``rl_zoo3``, and registers Rainbow once it has loaded."""
+
+class Finder:
+    """Lets the other finders locate one of `PLUGINS`' packages, and calls our ``register`` once it has loaded."""
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name != "rl_zoo3":
+        if name not in PLUGINS:
             return None
-        others = (finder for finder in sys.meta_path if finder is not cls and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        # Those before us were asked already, or are the ones asking.
+        later = (finder for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :] if hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, None) for finder in later)), None)
         if spec is None or spec.loader is None:
             return spec
-        load_zoo = spec.loader.exec_module
+        load = spec.loader.exec_module
 
         def load_and_register(module: "ModuleType") -> None:
-            load_zoo(module)
+            load(module)
             if module.__name__ == name:  # a loader may serve several modules
-                _register()
+                _register(name)
 
         spec.loader.exec_module = load_and_register  # type: ignore[method-assign]
         return spec
 
 
-def _register() -> None:
+def _register(name: str) -> None:
+    import importlib
+    import warnings
+
     try:
-        from sb3_rainbow.zoo import register
-
-        register()
-    except Exception as error:  # the zoo's own algorithms must outlive a fault of ours
-        import warnings
-
-        warnings.warn(f"sb3_rainbow could not register with rl_zoo3: {error!r}", stacklevel=2)
+        importlib.import_module(PLUGINS[name]).register()
+    except Exception as error:  # other algorithms must outlive a fault of ours
+        warnings.warn(f"sb3_rainbow could not register with {name}: {error!r}", stacklevel=2)
 
 
 def install() -> None:
-    if ZooFinder not in sys.meta_path:
-        sys.meta_path.insert(0, ZooFinder)
+    if Finder not in sys.meta_path:
+        sys.meta_path.insert(0, Finder)

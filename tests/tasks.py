@@ -9,12 +9,27 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_rainbow import RainbowDQN
 
 ROOT = Path(__file__).parents[1]
-ALL_OFF = {"double_q": False, "dueling": False, "prioritized": False, "n_steps": 1, "value_head": "scalar", "noisy": False}
-ALL_ON = {"double_q": True, "dueling": True, "prioritized": True, "n_steps": 3, "value_head": "categorical", "noisy": True}
+ALL_OFF = {
+    "double_q": False,
+    "dueling": False,
+    "prioritized": False,
+    "n_steps": 1,
+    "value_head": "scalar",
+    "noisy": False,
+}
+ALL_ON = {
+    "double_q": True,
+    "dueling": True,
+    "prioritized": True,
+    "n_steps": 3,
+    "value_head": "categorical",
+    "noisy": True,
+}
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (4, 40, 40), np.uint8)
 DICT = spaces.Dict({"image": IMAGE, "vector": VECTOR, "choice": spaces.Discrete(3)})
@@ -106,6 +121,11 @@ class Masked(gym.Env):
 gym.register("Masked-v0", entry_point=Masked)
 
 
+class StopHalfway(BaseCallback):
+    def _on_step(self):
+        return self.num_timesteps < self.locals["total_timesteps"] / 2
+
+
 def small_model(env=None, policy="MlpPolicy", **kwargs):
     """A model that starts updating after 20 steps."""
     defaults = {"learning_starts": 20, "batch_size": 8, "buffer_size": 500, "seed": 0, "device": "cpu"}
@@ -120,6 +140,8 @@ def python(*args, cwd=None, check=True, **environment):
     """Run Python with this folder importable, and return the finished process."""
     paths = os.pathsep.join(filter(None, (str(ROOT / "tests"), os.environ.get("PYTHONPATH"))))
     environment = os.environ | {"PYTHONPATH": paths} | environment
-    process = subprocess.run([sys.executable, *map(str, args)], cwd=cwd, env=environment, capture_output=True, text=True)
+    process = subprocess.run(
+        [sys.executable, *map(str, args)], cwd=cwd, env=environment, capture_output=True, text=True
+    )
     assert process.returncode == 0 or not check, process.stdout + process.stderr
     return process

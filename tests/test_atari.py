@@ -39,7 +39,9 @@ def test_settings_come_from_the_stock_environment():
 
 def test_true_scores_lives_and_monitor_files(tmp_path):
     def play(name, wrapper_kwargs):
-        stock = make_atari_env("SpaceInvadersNoFrameskip-v4", seed=2**32 - 2, monitor_dir=tmp_path / name, wrapper_kwargs=wrapper_kwargs)
+        stock = make_atari_env(
+            "SpaceInvadersNoFrameskip-v4", seed=2**32 - 2, monitor_dir=tmp_path / name, wrapper_kwargs=wrapper_kwargs
+        )
         env, steps = NativeAtariVecEnv(stock), []
         env.reset()
         while not steps or "episode" not in steps[-1][2]:
@@ -57,7 +59,9 @@ def test_true_scores_lives_and_monitor_files(tmp_path):
 
 
 def test_a_time_limit_keeps_the_final_frame():
-    env = NativeAtariVecEnv(make_atari_env("PongNoFrameskip-v4", 2, seed=0, env_kwargs={"max_num_frames_per_episode": 400}))
+    env = NativeAtariVecEnv(
+        make_atari_env("PongNoFrameskip-v4", 2, seed=0, env_kwargs={"max_num_frames_per_episode": 400})
+    )
     observations, dones = env.reset(), [False]
     while not dones[0]:
         previous = observations
@@ -87,7 +91,9 @@ def test_pixels_match_the_stock_wrappers():
 
 def test_what_ale_cannot_run_stays_on_the_stock_wrappers():
     def make(n_envs=2, render_mode=None, wrapper=AtariWrapper):
-        return make_vec_env("PongNoFrameskip-v4", n_envs, wrapper_class=wrapper, env_kwargs={"render_mode": render_mode})
+        return make_vec_env(
+            "PongNoFrameskip-v4", n_envs, wrapper_class=wrapper, env_kwargs={"render_mode": render_mode}
+        )
 
     custom = make(wrapper=lambda env: gym.wrappers.TransformReward(AtariWrapper(env), abs))
     envs = [native_atari(env) for env in (make(), make(1), make(render_mode="rgb_array"), custom)]

@@ -59,7 +59,9 @@ class Faulty(Noise):
         observation, reward, *rest = super().step(action)
         self.total += 1
         if self.total == (50 if self.what == "final observation" else 45):
-            observation, reward = (observation, self.value) if self.what == "reward" else (observation * self.value, reward)
+            observation, reward = (
+                (observation, self.value) if self.what == "reward" else (observation * self.value, reward)
+            )
         return observation, reward, *rest
 
 

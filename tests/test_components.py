@@ -63,7 +63,12 @@ def test_presets_have_dqns_defaults(preset, dueling, tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "first", "last"),
-    [({}, 0, 0), ({"noisy": False}, 1, 0.05), ({"exploration_final_eps": 0.2}, 1, 0.2), ({"exploration_initial_eps": 0}, 0, 0)],
+    [
+        ({}, 0, 0),
+        ({"noisy": False}, 1, 0.05),
+        ({"exploration_final_eps": 0.2}, 1, 0.2),
+        ({"exploration_initial_eps": 0}, 0, 0),
+    ],
 )
 def test_epsilon(settings, first, last):
     schedule = small_model(**settings).exploration_schedule

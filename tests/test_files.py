@@ -119,7 +119,10 @@ def test_a_policy_saves_alone(tmp_path):
     observations = torch.as_tensor(IMAGE.sample()[None])
     model.policy.save(tmp_path / "policy")
     model.q_net.save(tmp_path / "network")
-    for network in (type(model.policy).load(tmp_path / "policy", "cpu").q_net, type(model.q_net).load(tmp_path / "network", "cpu")):
+    for network in (
+        type(model.policy).load(tmp_path / "policy", "cpu").q_net,
+        type(model.q_net).load(tmp_path / "network", "cpu"),
+    ):
         assert torch.equal(network(observations), model.q_net(observations))
 
 
@@ -133,7 +136,9 @@ def test_released_files_open_whole(folder):
         np.testing.assert_array_equal(part, expected[key])
     np.testing.assert_allclose(samples.rewards, expected["returns"], rtol=1e-6)
     np.testing.assert_array_equal(model.replay_buffer.priorities.levels[0], expected["priorities"])
-    np.testing.assert_allclose(model.q_values({key: expected[key] for key in samples.observations}), expected["q"], atol=1e-4)
+    np.testing.assert_allclose(
+        model.q_values({key: expected[key] for key in samples.observations}), expected["q"], atol=1e-4
+    )
     updates = model._n_updates
     model.set_env(Noise(model.observation_space))
     assert model.learn(8, reset_num_timesteps=False)._n_updates == updates + 2

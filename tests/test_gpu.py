@@ -68,7 +68,9 @@ def test_graphs_follow_a_moving_range_and_swapped_parameters():
 
 
 def test_graphs_obey_masks():
-    eager, graphed = eager_and_graphed(lambda **kwargs: small_model(Masked(), learning_rate=2.0**-10, **kwargs).learn(400))
+    eager, graphed = eager_and_graphed(
+        lambda **kwargs: small_model(Masked(), learning_rate=2.0**-10, **kwargs).learn(400)
+    )
     torch.testing.assert_close(weights_of(graphed), weights_of(eager), rtol=0, atol=1e-5)
 
 
@@ -104,7 +106,9 @@ def test_replay_moves_to_the_host_when_it_does_not_fit(monkeypatch):
 
 
 def test_what_cannot_be_captured_runs_eagerly():
-    her = small_model(BitFlippingEnv(3, max_steps=3), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer, device="cuda")
+    her = small_model(
+        BitFlippingEnv(3, max_steps=3), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer, device="cuda"
+    )
     normalized = small_model(VecNormalize(make_vec_env(Noise)), device="cuda")
     sgd = small_model(policy_kwargs={"optimizer_class": torch.optim.SGD}, device="cuda")
     assert [model.learn(100)._n_updates for model in (her, normalized, sgd)] == [20, 20, 20]

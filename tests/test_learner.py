@@ -39,9 +39,13 @@ def mean_target(value_head, online, target, reward=0.0, discount=0.9, mask=None,
     set_q_values(model.q_net, online)
     set_q_values(model.q_net_target, target)
     head, seen = model.q_net.head, []
-    head.errors = lambda taken, following, returns, discounts: seen.append(returns + discounts * head.expected(following))
+    head.errors = lambda taken, following, returns, discounts: seen.append(
+        returns + discounts * head.expected(following)
+    )
     observations, masks = torch.zeros(1, 3), mask and torch.tensor([mask], dtype=torch.bool)
-    batch = Batch(observations, torch.tensor([0]), torch.tensor([reward]), torch.tensor([discount]), observations, masks)
+    batch = Batch(
+        observations, torch.tensor([0]), torch.tensor([reward]), torch.tensor([discount]), observations, masks
+    )
     model.engine.learner.errors(batch)
     return seen[0].item()
 
@@ -106,7 +110,11 @@ def test_an_update_reads_nothing_on_the_host(policy):
             return operation(*args, **(kwargs or {}))
 
     # On a CPU, torch's one_hot checks its input on the host.
-    space = spaces.Dict({"image": IMAGE, "vector": POLICIES["MlpPolicy"]}) if policy == "MultiInputPolicy" else POLICIES[policy]
+    space = (
+        spaces.Dict({"image": IMAGE, "vector": POLICIES["MlpPolicy"]})
+        if policy == "MultiInputPolicy"
+        else POLICIES[policy]
+    )
     model, names = small_model(Noise(space), policy).learn(60), set()
     engine = model.engine
     with Operations():
@@ -122,7 +130,7 @@ def test_patches_give_the_plain_convolutions(design, shape):
     images = torch.randint(256, (3, *shape), dtype=torch.uint8)
     expected = images / 255
     if encoder.design.normalized:
-        expected = CENTRED_GAIN * (expected - expected[:, -1:, 3::4, 3::4].mean(dim=(2, 3), keepdim=True))
+        expected = CENTRED_GAIN * (expected - expected[:, -1:, ::7, ::7].mean(dim=(2, 3), keepdim=True))
     for convolution in encoder.convolutions:
         expected = F.relu(convolution(expected))
     expected = encoder.norm(expected.flatten(1))

@@ -64,7 +64,9 @@ def test_a_perfect_distribution_has_no_priority_however_wide():
 
 @pytest.mark.parametrize(("loss", "expected"), [("huber", 2.5), ("mse", 9)])
 def test_scalar_losses(loss, expected):
-    errors = ScalarHead(loss).errors(torch.ones(1, 1), torch.full((1, 1), 4.0), torch.tensor([2.0]), torch.tensor([0.5]))
+    errors = ScalarHead(loss).errors(
+        torch.ones(1, 1), torch.full((1, 1), 4.0), torch.tensor([2.0]), torch.tensor([0.5])
+    )
     assert (errors.losses.item(), errors.priorities.item()) == (expected, 3)
 
 
@@ -84,11 +86,12 @@ def test_noisy_initialisation():
     assert 0.09 < layer.bias.abs().max() <= 0.1
 
 
-def test_factorised_noise():
+@pytest.mark.parametrize("repeats", [1, 50])
+def test_factorised_noise(repeats):
     layer = NoisyLinear(2, 1, 0.5)
     layer.load_state_dict({name: torch.full_like(value, "sigma" in name) for name, value in layer.state_dict().items()})
     noise = iter([scale_noise(torch.tensor([[4.0, -1]])), scale_noise(torch.tensor([[9.0]]))])
-    bias, *with_weights = layer(torch.tensor([[0.0, 0], [1, 0], [0, 1]]), noise).flatten().tolist()
+    bias, *with_weights = layer(torch.tensor([[0.0, 0], [1, 0], [0, 1]] * repeats), noise).flatten()[:3].tolist()
     assert (bias, [output - bias for output in with_weights]) == (3, [6, -3])
 
 

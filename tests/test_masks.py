@@ -78,5 +78,7 @@ def test_a_buffer_without_masks_is_refused():
 
 
 def test_flattened_masks():
-    env = FlattenMultiDiscrete(ActionMasker(Noise(action_space=spaces.MultiDiscrete([2, 3])), lambda _: [0, 1, 1, 0, 1]))
+    env = FlattenMultiDiscrete(
+        ActionMasker(Noise(action_space=spaces.MultiDiscrete([2, 3])), lambda _: [0, 1, 1, 0, 1])
+    )
     assert [env.action(action).tolist() for action in np.flatnonzero(env.action_masks())] == [[1, 0], [1, 2]]

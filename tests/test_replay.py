@@ -79,7 +79,13 @@ def test_an_episodes_last_transitions_are_kept():
     for step in range(5):
         add(buffer, step, 0, "terminated" if step == 4 else None)
     samples = everything(buffer)
-    assert torch.cat((samples.observations, samples.next_observations), 1).tolist() == [[0, 3], [1, 4], [2, 5], [3, 5], [4, 5]]
+    assert torch.cat((samples.observations, samples.next_observations), 1).tolist() == [
+        [0, 3],
+        [1, 4],
+        [2, 5],
+        [3, 5],
+        [4, 5],
+    ]
 
 
 def test_stacks_stay_consecutive_after_wrapping():
@@ -183,7 +189,14 @@ def test_the_buffer_equals_a_naive_one(seed, n_envs, rows, n_steps, shift, paddi
             end = random.choice(["terminated", "truncated", "reset"]) if random.random() < end_rate else None
             mask = random.random(3) < 0.5
             steps.append(
-                {"obs": obs, "next": next_obs, "action": random.integers(3), "reward": random.random(), "end": end, "mask": mask}
+                {
+                    "obs": obs,
+                    "next": next_obs,
+                    "action": random.integers(3),
+                    "reward": random.random(),
+                    "end": end,
+                    "mask": mask,
+                }
             )
         column = lambda name, steps=steps: np.array([step[name] for step in steps])  # noqa: E731
         dones = np.array([step["end"] in ("terminated", "truncated") for step in steps])

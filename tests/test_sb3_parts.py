@@ -119,7 +119,11 @@ def test_her_learns_and_resumes(tmp_path):
         {"policy_kwargs": {"net_arch": [8, 8, 8], "activation_fn": nn.PReLU, "layer_norm": True}},
         {"policy": "CnnPolicy", "policy_kwargs": {"features_extractor_kwargs": {"features_dim": 16}}},
         {"policy": "CnnPolicy", "policy_kwargs": {"features_extractor_class": NatureCNN}},
-        {"policy": "CnnPolicy", "env": Noise(spaces.Box(-1, 1, (1, 40, 40))), "policy_kwargs": {"normalize_images": False}},
+        {
+            "policy": "CnnPolicy",
+            "env": Noise(spaces.Box(-1, 1, (1, 40, 40))),
+            "policy_kwargs": {"normalize_images": False},
+        },
         {"policy": "MultiInputPolicy", "policy_kwargs": {"features_extractor_kwargs": {"cnn_output_dim": 8}}},
     ],
 )

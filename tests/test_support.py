@@ -58,7 +58,9 @@ def test_the_range_waits_for_the_first_reward():
 
 @pytest.mark.parametrize("ends", [(0, 2), (-3, 1.7), (0, 10), (0, 100)])
 def test_moving_the_atoms_keeps_the_q_values(ends):
-    model = small_model(Chain(), gamma=0.8, learning_rate=2e-3, target_update_interval=50, v_min=0, v_max=1.2).learn(1500)
+    model = small_model(Chain(), gamma=0.8, learning_rate=2e-3, target_update_interval=50, v_min=0, v_max=1.2).learn(
+        1500
+    )
     before = model.q_values(Chain.states)
     move_atoms(model.q_net, torch.linspace(*ends, 51), torch.eye(3), model.policy.optimizer.state)
     assert value_range(model) == pytest.approx(ends)

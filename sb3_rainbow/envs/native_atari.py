@@ -1,6 +1,5 @@
 """SB3's Atari preprocessing on ALE's own vector environment, which steps on C++ threads."""
 
-import os
 import time
 from typing import Any
 
@@ -13,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecTransposeImage
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from sb3_rainbow.cores import usable_cores
 from sb3_rainbow.envs.atari import refuse_double_skip
 
 FIRE = 1
@@ -88,7 +88,7 @@ class NativeAtariVecEnv(VecEnv):
         refuse_double_skip(venv)
         assert isinstance(venv, DummyVecEnv)
         self.stock, first = venv, venv.envs[0]
-        self.n_threads = n_threads or max(min((os.cpu_count() or 1) - 1, venv.num_envs), 1)
+        self.n_threads = n_threads or max(min(usable_cores() - 1, venv.num_envs), 1)
         # ALE's own life handling restarts the game and its clipping hides the score, so both are done here.
         self.ale = AtariVectorEnv(
             num_envs=venv.num_envs,

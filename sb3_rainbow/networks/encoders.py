@@ -91,8 +91,8 @@ class ImageEncoder(Encoder):
     def prepare(self, observations: Tensor) -> Tensor:
         patches = to_patches(observations, self.patch_size).to(self.convolutions[0].weight.dtype)  # type: ignore[arg-type]
         if self.design.normalized:
-            # One pixel a patch estimates the mean well enough. Bytes were copied above, so they can change in place.
-            mean = patches[:, -1:].mean(dim=(2, 3), keepdim=True)
+            # A grid of the newest frame's pixels estimates the mean. Bytes were copied, so they can change in place.
+            mean = observations[:, -1:, ::7, ::7].mean(dim=(2, 3), keepdim=True, dtype=torch.float32).to(patches.dtype)
             patches = patches.sub_(mean) if observations.dtype == torch.uint8 else patches - mean
         return patches
 

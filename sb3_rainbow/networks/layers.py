@@ -11,6 +11,8 @@ from torch.nn import functional as F
 # One draw of noise for a whole batch, as in an update, or one for each row, so that environments explore apart.
 Noise = Literal["off", "shared", "per_row"]
 NoiseVectors = Iterator[Tensor] | None
+# Rows times bytes a number: 64 rows in float32, 128 in bfloat16, whose products are cheaper.
+LARGE_BATCH_BYTES = 256
 
 
 def scale_noise(raw: Tensor) -> Tensor:
@@ -36,14 +38,17 @@ class NoisyLinear(Linear):
         self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
 
     def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
-        weight = self.weight
+        weight, bias = self.weight, self.bias
         inputs = inputs.to(weight.dtype)
-        mean = F.linear(inputs, weight, self.bias)
         if noise is None:
-            return mean
-        # Scaling inputs and outputs equals adding sigma * outer(out, in) to the weights, without that matrix.
-        spread = F.linear(inputs * next(noise).to(weight.dtype), self.weight_sigma, self.bias_sigma)
-        return torch.addcmul(mean, spread, next(noise).to(weight.dtype))
+            return F.linear(inputs, weight, bias)
+        noise_in, noise_out = next(noise).to(weight.dtype), next(noise).to(weight.dtype)
+        # Two orders of one sum. A second matrix product beats a noisy weight matrix unless the batch is large.
+        if len(noise_in) == 1 and len(inputs) * inputs.element_size() >= LARGE_BATCH_BYTES:
+            weight = torch.addcmul(weight, self.weight_sigma, noise_out.T * noise_in)
+            return F.linear(inputs, weight, torch.addcmul(bias, self.bias_sigma, noise_out[0]))
+        spread = F.linear(inputs * noise_in, self.weight_sigma, self.bias_sigma)
+        return torch.addcmul(F.linear(inputs, weight, bias), spread, noise_out)
 
 
 def make_linear(in_features: int, out_features: int, noisy_std: float | None) -> Linear:

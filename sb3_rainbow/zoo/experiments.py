@@ -10,17 +10,17 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_rainbow.masks import OfferMasks, has_masks
-from sb3_rainbow.zoo.patching import ALGO, around
+from sb3_rainbow.patching import around
+from sb3_rainbow.recipes import RECIPES
+from sb3_rainbow.zoo import ALGO
 
-PACKAGE = Path(__file__).parents[1]
-# Inside the package in a wheel, beside it in a checkout.
-RECIPES = PACKAGE / "hyperparams" if (PACKAGE / "hyperparams").is_dir() else PACKAGE.parent / "hyperparams"
+ZOO_RECIPES = Path(rl_zoo3.__file__).parent / "hyperparams"
 
 
 def find_recipe(config: str) -> str:
     """The user's own file or module if there is one, else ours of that name."""
     shipped = RECIPES / Path(config).name
-    is_ours = Path(config).parent in (Path(), Path("hyperparams"), Path(rl_zoo3.__file__).parent / "hyperparams")
+    is_ours = Path(config).parent in (Path(), Path("hyperparams"), ZOO_RECIPES)
     return str(shipped) if is_ours and shipped.is_file() and not Path(config).exists() else config
 
 

@@ -1,10 +1,8 @@
-"""The one way in which the zoo is changed."""
+"""The one way in which the zoo and its Hub client are changed."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
-
-ALGO = "rainbow"
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

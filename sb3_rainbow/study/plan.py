@@ -1,0 +1,118 @@
+"""What a study runs: its variants, and one job for each variant, environment and seed."""
+
+import ast
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import yaml
+from rl_zoo3.exp_manager import ExperimentManager
+
+from sb3_rainbow.zoo import ALGO
+from sb3_rainbow.zoo.experiments import ZOO_RECIPES, find_recipe
+
+SWITCHED_OFF = {
+    "no double": {"double_q": False},
+    "no dueling": {"dueling": False},
+    "no priorities": {"prioritized": False},
+    "no n-step": {"n_steps": 1},
+    "no distribution": {"value_head": "scalar"},
+    "no noise": {"noisy": False},
+}
+RESULT_PACKAGES = ("sb3-rainbow", "stable-baselines3", "sb3-contrib", "rl-zoo3")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    algo: str = ALGO
+    recipe_file: str | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that decides a run's result. It carries its recipe, so that a worker needs none of the user's files."""
+
+    algo: str
+    env: str
+    seed: int
+    recipe: dict[str, Any]
+    n_evaluations: int
+    n_final_episodes: int
+    gym_packages: list[str]
+    versions: dict[str, str]
+
+    @property
+    def folder_name(self) -> str:
+        """Changed settings give another name, so they never meet an old result."""
+        digest = hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        return re.sub(r"[^\w.-]", "-", f"{self.algo}_{self.env}_seed{self.seed}_{digest[:12]}")
+
+
+def ablations() -> list[Variant]:
+    all_off = {name: value for switch in SWITCHED_OFF.values() for name, value in switch.items()}  # type: ignore[attr-defined]
+    return [Variant(name, overrides=overrides) for name, overrides in (SWITCHED_OFF | {"plain DQN": all_off}).items()]  # type: ignore[arg-type]
+
+
+def parse_overrides(words: list[str]) -> dict[str, Any]:
+    """``key:value`` words, as the zoo's ``-params`` takes them. A value that is no Python literal stays text."""
+    overrides = {}
+    for word in words:
+        key, colon, text = word.partition(":")
+        if not colon or not key.isidentifier():
+            raise ValueError(f"{word!r} is neither key:value nor a .yml recipe file")
+        try:
+            overrides[key] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            overrides[key] = text
+    return overrides
+
+
+def parse_variant(words: list[str]) -> Variant:
+    """A name, then perhaps a recipe file, then overrides."""
+    name, *rest = words
+    has_file = bool(rest) and rest[0].endswith((".yml", ".yaml"))
+    return Variant(name, ALGO, rest[0] if has_file else None, parse_overrides(rest[has_file:]))
+
+
+def read_recipe(variant: Variant, env: str) -> dict[str, Any]:
+    """The entry that the zoo would choose: the environment's, else ``atari`` or ``default``."""
+    path = Path(find_recipe(variant.recipe_file or str(ZOO_RECIPES / f"{variant.algo}.yml")))
+    if not path.is_file():
+        raise ValueError(f"Variant {variant.name!r}: there is no recipe file {path}")
+    entries = yaml.safe_load(path.read_bytes())
+    fallback = "atari" if ExperimentManager.is_atari(env) else "default"
+    if not isinstance(entries, dict) or (entry := entries.get(env, entries.get(fallback))) is None:
+        raise ValueError(f"Variant {variant.name!r}: {path} has no entry for {env}, and no {fallback!r} entry")
+    return entry
+
+
+def plan_jobs(
+    variants: list[Variant], envs: list[str], n_seeds: int, shared: dict[str, Any], **settings: Any
+) -> list[tuple[str, Job]]:
+    """Each variant's name with each of its jobs, seed by seed, so that a partial study covers every variant."""
+    names = [variant.name for variant in variants]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"Two variants are named {name!r}")
+    for env in envs:
+        try:
+            gym.spec(env)
+        except gym.error.Error as error:
+            raise ValueError(f"{error} If a package registers it, name that with --gym-packages.") from error
+    versions = {package: version(package) for package in RESULT_PACKAGES}
+    recipes = []
+    for env in dict.fromkeys(envs):
+        for variant in variants:
+            applying = {key: value for key, value in shared.items() if variant.algo == ALGO or key == "n_timesteps"}
+            recipes.append((variant, env, read_recipe(variant, env) | applying | variant.overrides))
+    return [
+        (variant.name, Job(variant.algo, env, seed, recipe, versions=versions, **settings))
+        for seed in range(n_seeds)
+        for variant, env, recipe in recipes
+    ]
