@@ -16,5 +16,5 @@ def epsilon_greedy(q_values: np.ndarray, masks: np.ndarray | None, epsilon: floa
     """The best legal action for each row, or with probability ``epsilon``, row by row, a random one."""
     actions = best_actions(q_values, masks)
     if epsilon > 0 and (exploring := np.random.random(len(actions)) < epsilon).any():
-        return np.where(exploring, random_actions(*q_values.shape, masks), actions)
+        return np.where(exploring, random_actions(len(actions), q_values.shape[1], masks), actions)
     return actions

@@ -29,7 +29,7 @@ def is_number(value: Any) -> bool:
 
 
 def whole(least: int) -> Rule:
-    return Rule(f"an integer of {least} or more", lambda v: is_number(v) and isinstance(v, Integral) and v >= least)
+    return Rule(f"an integer of {least} or more", lambda v: is_number(v) and isinstance(v, Integral) and int(v) >= least)
 
 
 def one_of(*choices: str) -> Rule:

@@ -22,8 +22,8 @@ from sb3_rainbow.networks.heads import CategoricalHead
 from sb3_rainbow.networks.policies import QNetwork, RainbowPolicy
 from sb3_rainbow.observations import require_finite
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
-from sb3_rainbow.runtime.host import WhileStepping, emulator_threads, learner_threads
 from sb3_rainbow.runtime.engine import Engine
+from sb3_rainbow.runtime.host import WhileStepping, emulator_threads, learner_threads
 from sb3_rainbow.support import fit_support
 
 # Updates between two looks at the value range, and on a GPU at the loss: each look waits for the device.
@@ -117,7 +117,7 @@ class TrainingLoop(DQN):
         arguments.check_buffer(self, type(buffer))  # type: ignore[arg-type]
         planned = 0 if reset_num_timesteps else self._total_timesteps
         # Under `optimize_memory_usage`, the off-policy version writes into arrays that only SB3's buffers have.
-        base = super() if not isinstance(buffer, RainbowReplayBuffer) else super(OffPolicyAlgorithm, self)
+        base: Any = super() if not isinstance(buffer, RainbowReplayBuffer) else super(OffPolicyAlgorithm, self)
         stop_at, callback = base._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         require_finite(self._last_obs, "observation", self.num_timesteps)
         # A run resumed for less than its remainder stays on the schedules that it began with.

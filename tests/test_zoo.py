@@ -1,6 +1,7 @@
 """The stock zoo's commands with ``--algo rainbow``."""
 
 import runpy
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +90,8 @@ def test_trainings_options_and_the_plot_scripts(command, tmp_path):
     model = RainbowDQN.load(tmp_path / "logs/rainbow/CartPole-v1_1/rl_model_600_steps.zip")
     assert (model.dueling, model.num_timesteps) == (False, 600)
     assert list(tmp_path.glob("tb/CartPole-v1/RainbowDQN_1/events*"))
+    # The zoo's last plot script needs two runs, whatever the algorithm.
+    shutil.copytree("logs/rainbow/CartPole-v1_1", "logs/rainbow/CartPole-v1_2")
     command("plots.plot_train", "-a", "rainbow", "-e", "CartPole-v1", "-f", "logs", "-w", 2)
     command("plots.all_plots", "-a", "rainbow", "-e", "CartPole-v1", "-f", "logs", "-o", "results", "--no-display")
     command("plots.plot_from_file", "-i", "results.pkl", "-o", "plot.png")
@@ -105,7 +108,7 @@ def test_resuming_finishes_the_run_on_its_schedules(with_buffer, command, tmp_pa
     first = "logs/rainbow/CartPole-v1_1/CartPole-v1.zip"
     command("train", *agent("CartPole-v1"), "-conf", "second.yml", "-i", first, "--save-freq", 10)
     early, final = (
-        RainbowDQN.load(f"logs/rainbow/CartPole-v1_2/{name}") for name in ("rl_model_510_steps", "CartPole-v1")
+        RainbowDQN.load(f"logs/rainbow/CartPole-v1_2/{name}.zip") for name in ("rl_model_510_steps", "CartPole-v1")
     )
     assert early.beta == pytest.approx(0.7, abs=0.01)
     assert early.policy.optimizer.param_groups[0]["lr"] == pytest.approx(5e-4, abs=1e-5)

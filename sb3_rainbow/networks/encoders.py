@@ -92,7 +92,7 @@ class ImageEncoder(Encoder):
         patches = to_patches(observations, self.patch_size).to(self.convolutions[0].weight.dtype)  # type: ignore[arg-type]
         if self.design.normalized:
             # A grid of the newest frame's pixels estimates the mean. Bytes were copied, so they can change in place.
-            mean = observations[:, -1:, ::7, ::7].mean(dim=(2, 3), keepdim=True, dtype=torch.float32).to(patches.dtype)
+            mean = observations[:, -1:, ::7, ::7].float().mean(dim=(2, 3), keepdim=True).to(patches.dtype)
             patches = patches.sub_(mean) if observations.dtype == torch.uint8 else patches - mean
         return patches
 
@@ -120,8 +120,9 @@ class DictEncoder(Encoder):
         super().__init__(observation_space, 1)
         self.parts = dict(observation_space.items())
         self.image_keys = [key for key, part in self.parts.items() if is_image_space(part, False, normalized_image)]
-        self.images: Any = nn.ModuleList(ImageEncoder(self.parts[key], design) for key in self.image_keys)  # type: ignore[arg-type]
-        self.bottlenecks = nn.ModuleList(Linear(image.features_dim, 256) for image in self.images)
+        images = [ImageEncoder(self.parts[key], design) for key in self.image_keys]  # type: ignore[arg-type]
+        self.images: Any = nn.ModuleList(images)
+        self.bottlenecks = nn.ModuleList(Linear(image.features_dim, 256) for image in images)
         self._features_dim = sum(
             256 if key in self.image_keys else int(get_flattened_obs_dim(part)) for key, part in self.parts.items()
         )

@@ -119,7 +119,7 @@ class QLayers(nn.Sequential):
 
     @property
     def output(self) -> nn.Module:
-        return self._modules[str(len(self) - 1)]  # type: ignore[return-value]
+        return self[-1]
 
     def forward(self, features: Tensor, noise: Noise = "off") -> Tensor:
         vectors = None

@@ -11,8 +11,8 @@ from sb3_rainbow.learner import Learner, sample_batch
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
-from sb3_rainbow.runtime.host import keep_freed_memory
 from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate
+from sb3_rainbow.runtime.host import keep_freed_memory
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
 
 

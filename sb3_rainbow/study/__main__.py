@@ -6,7 +6,6 @@ import shlex
 import sys
 from pathlib import Path
 
-
 from sb3_rainbow.cores import usable_cores
 from sb3_rainbow.study import engines, plan, results
 from sb3_rainbow.study.report import write_report

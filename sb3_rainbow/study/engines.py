@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -51,7 +50,7 @@ def execute(job: Job) -> bytes:
 def local_engine(n_workers: int) -> Iterator[Submit]:
     pool = ThreadPoolExecutor(n_workers)
     try:
-        yield partial(pool.submit, execute)
+        yield lambda job: pool.submit(execute, job)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,8 +1,9 @@
 """What the zoo's training and playing need for Rainbow: its recipes, true resuming, and action masks."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import rl_zoo3
@@ -37,11 +38,8 @@ def resume(learn: Callable[..., None], manager: ExperimentManager, model: Any) -
     remaining = model._total_timesteps - model.num_timesteps
     if remaining > 0 and getattr(manager.args, "n_timesteps", 1) <= 0:
         manager.n_timesteps = remaining
-    model.learn = functools.partial(model.learn, reset_num_timesteps=False)
-    try:
-        return learn(manager, model)
-    finally:
-        del model.learn
+    # The zoo uses only these two of a model's attributes here.
+    return learn(manager, SimpleNamespace(learn=partial(model.learn, reset_num_timesteps=False), env=model.env))
 
 
 def offer_masks(env: VecEnv) -> VecEnv:

@@ -28,9 +28,9 @@ def sample_params(trial: optuna.Trial, n_actions: int, n_envs: int, additional_a
     return convert_params(trial.params)
 
 
-def convert_params(sampled: dict[str, Any]) -> dict[str, Any]:
+def convert_params(sampled_params: dict[str, Any]) -> dict[str, Any]:
     """A trial's parameters as the model's arguments."""
-    arguments = dict(sampled)
+    arguments = dict(sampled_params)
     arguments["gamma"] = 1 - arguments.pop("one_minus_gamma")
     arguments["batch_size"] = 2 ** arguments.pop("batch_size_pow")
     return arguments
