@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer
+from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import TrainFreq
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_rainbow.networks.encoders import DESIGNS
 from sb3_rainbow.networks.policies import RainbowPolicy
@@ -29,7 +31,9 @@ def is_number(value: Any) -> bool:
 
 
 def whole(least: int) -> Rule:
-    return Rule(f"an integer of {least} or more", lambda v: is_number(v) and isinstance(v, Integral) and int(v) >= least)
+    return Rule(
+        f"an integer of {least} or more", lambda v: is_number(v) and isinstance(v, Integral) and int(v) >= least
+    )
 
 
 def one_of(*choices: str) -> Rule:
@@ -116,6 +120,13 @@ def check_action_space(space: spaces.Space) -> None:
         raise ValueError(f"Rainbow needs Discrete actions, not {space}: wrap in sb3_rainbow.envs.FlattenMultiDiscrete")
     if not isinstance(space, spaces.Discrete):
         raise ValueError(f"Rainbow needs Discrete actions, not {space}")
+
+
+def check_normalizer(env: VecEnv) -> None:
+    """Replay stores the observations that `VecNormalize` was given, so no wrapper outside it may reshape them."""
+    normalizer = unwrap_vec_normalize(env)
+    if normalizer is not None and get_obs_shape(normalizer.observation_space) != get_obs_shape(env.observation_space):
+        raise ValueError("VecNormalize must wrap VecFrameStack and VecTransposeImage, not be wrapped by them")
 
 
 def is_foreign_buffer(buffer_class: Any) -> bool:

@@ -63,7 +63,7 @@ class RainbowDQN(TrainingLoop):
         self,
         policy: str | type[RainbowPolicy],
         env: GymEnv | str,
-        learning_rate: float | Schedule = 5e-4,
+        learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 1_000_000,
         learning_starts: int = 1000,
         batch_size: int = 64,
@@ -75,7 +75,7 @@ class RainbowDQN(TrainingLoop):
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
         n_steps: int | None = None,
-        target_update_interval: int = 250,
+        target_update_interval: int = 100,
         exploration_fraction: float | None = None,
         exploration_initial_eps: float | None = None,
         exploration_final_eps: float | None = None,
@@ -194,6 +194,7 @@ class RainbowDQN(TrainingLoop):
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         wrapped = TrainingLoop._wrap_env(env, verbose, monitor_wrapper)
         refuse_double_skip(wrapped)
+        arguments.check_normalizer(wrapped)
         return wrapped
 
     def predict(

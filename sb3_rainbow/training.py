@@ -127,8 +127,8 @@ class TrainingLoop(DQN):
 
         self._run = run = Run(stop_at)
         if self.num_timesteps:
-            lacking = min(self.learning_starts, buffer.buffer_size * self.n_envs) - buffer.size() * self.n_envs
-            run.refill_until = self.num_timesteps + lacking
+            wanted = min(max(self.learning_starts, self.batch_size), buffer.buffer_size * self.n_envs)
+            run.refill_until = self.num_timesteps + wanted - buffer.size() * self.n_envs
         if self.uses_masks:
             run.legal = masks.current_masks(self.env)
         if isinstance(buffer, RainbowReplayBuffer):

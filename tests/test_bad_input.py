@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 from tasks import Noise, small_model, weights_of
 
@@ -42,6 +42,7 @@ def test_a_wrong_argument_is_named_with_what_is_allowed(name, value):
         ({"env": make_vec_env(Noise, 2), "train_freq": (1, "episode")}, "one environment only"),
         ({"replay_buffer_class": ReplayBuffer, "prioritized": True}, "keeps no priorities"),
         ({"replay_buffer_class": ReplayBuffer, "n_steps": 3}, "builds no n-step returns"),
+        ({"env": VecFrameStack(VecNormalize(make_vec_env(Noise)), 2)}, "VecNormalize must wrap"),
         ({"replay_buffer_kwargs": {"gamma": 0.5}}, "cannot set gamma"),
     ],
 )

@@ -84,7 +84,8 @@ class Dueling(nn.Module):
 class QLayers(nn.Sequential):
     """Features [B, F] to outputs [B, A, K]. With no switch on, its weights are named and shaped as DQN's.
 
-    With ``dueling``, each stream has the last of ``net_arch``'s layers to itself and shares those before it.
+    The last of ``net_arch``'s layers and the output are the papers' streams: noisy, and doubled with ``dueling``.
+    Earlier layers are shared and plain, as the papers' convolutions are.
     """
 
     def __init__(
@@ -101,8 +102,9 @@ class QLayers(nn.Sequential):
         super().__init__()
         width = features_dim
         for depth, units in enumerate(net_arch, start=1):
-            total_units = 2 * units if dueling and depth == len(net_arch) else units
-            self.append(make_linear(width, total_units, noisy_std))
+            in_stream = depth == len(net_arch)
+            total_units = 2 * units if dueling and in_stream else units
+            self.append(make_linear(width, total_units, noisy_std if in_stream else None))
             if layer_norm:
                 self.append(nn.LayerNorm(total_units))
             self.append(activation_fn())

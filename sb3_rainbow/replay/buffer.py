@@ -242,13 +242,14 @@ class RainbowReplayBuffer(ReplayBuffer):
         offsets = torch.arange(self.n_steps, device=slots.device)
         window = torch.add(slots.unsqueeze(1), offsets, alpha=self.n_envs).remainder_(self.capacity)
         steps = self.steps.index_select(0, window.view(-1)).view(-1, self.n_steps, 4)
-        steps[:, 0, LINKED] = 1
+        steps[:, 0, LINKED].fill_(1)
         reached = steps[:, :, LINKED].cumprod(dim=1)
         lengths = reached.sum(dim=1, keepdim=True)
         rewards = self._normalized_rewards(steps[:, :, REWARD], env)
-        returns = (rewards * reached * self.gamma**offsets).sum(dim=1, keepdim=True)
+        returns = (rewards * reached * torch.pow(self.gamma, offsets)).sum(dim=1, keepdim=True)
         last_slots = window.gather(1, lengths.long() - 1).squeeze(1)
-        return steps[:, 0], self.steps.index_select(0, last_slots), last_slots, returns, self.gamma**lengths
+        discounts = torch.pow(self.gamma, lengths)
+        return steps[:, 0], self.steps.index_select(0, last_slots), last_slots, returns, discounts
 
     def _normalized_rewards(self, rewards: Tensor, env: VecNormalize | None) -> Tensor:
         if env is None:

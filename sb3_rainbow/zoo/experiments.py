@@ -46,18 +46,21 @@ def offer_masks(env: VecEnv) -> VecEnv:
     return OfferMasks(env) if has_masks(env) else env
 
 
-def evaluate_with_masks(
-    create_envs: Callable[..., VecEnv], manager: ExperimentManager, *args: Any, **kwargs: Any
+def create_our_envs(
+    create_envs: Callable[..., VecEnv], manager: ExperimentManager, n_envs: int, eval_env: bool = False, **kwargs: Any
 ) -> VecEnv:
+    if manager.algo != ALGO:
+        return create_envs(manager, n_envs, eval_env, **kwargs)
+    if eval_env and n_envs == 1 and manager._is_atari:
+        n_envs = min(manager.n_eval_episodes, manager.n_envs)  # the same games, side by side, in half the time
     # The training environments get the wrapper too: SB3 needs both sets wrapped alike.
-    env = create_envs(manager, *args, **kwargs)
-    return offer_masks(env) if manager.algo == ALGO else env
+    return offer_masks(create_envs(manager, n_envs, eval_env, **kwargs))
 
 
 def install() -> None:
     around(ExperimentManager, "__init__", use_our_recipes)
     around(ExperimentManager, "learn", resume)
-    around(ExperimentManager, "create_envs", evaluate_with_masks)
+    around(ExperimentManager, "create_envs", create_our_envs)
     # This one is not told the algorithm; the wrapper changes nothing for the others.
     for module in (rl_zoo3, rl_zoo3.utils):
         around(module, "create_test_env", lambda create, *args, **kwargs: offer_masks(create(*args, **kwargs)))
