@@ -20,11 +20,75 @@ PongNoFrameskip-v4:
   per_final_beta: 0.5
   noisy_std: 0.25
 
-default:
-  policy: MlpPolicy
-  n_timesteps: 100000
+# The paper's agent, with Dopamine's noise, collecting from 16 games at a time. It is not tuned.
+atari:
+  env_wrapper: sb3_rainbow.envs.SkipOnceAtariWrapper
+  vec_env_wrapper: sb3_rainbow.envs.native_atari
+  frame_stack: 4
+  policy: CnnPolicy
+  policy_kwargs: {encoder: nature, optimizer_kwargs: {eps: 1.5e-4}}
+  n_envs: 16
+  n_timesteps: 10_000_000
+  buffer_size: 500_000
+  learning_starts: 20_000
+  learning_rate: 1.25e-4
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 8000
+  noisy_std: 0.1
 
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 50_000
+  normalize: {norm_reward: false}
   learning_rate: lin_2e-3
+
+Acrobot-v1:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  n_envs: 4
+  n_timesteps: 100_000
+  normalize: {norm_reward: false}
+  buffer_size: 30_000
+  learning_rate: lin_3e-3
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 400
+  per_alpha: 0.3
+  noisy_std: 0.3
+
+MountainCar-v0:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  n_envs: 4
+  n_timesteps: 120_000
+  normalize: {norm_reward: false}
+  buffer_size: 30_000
+  learning_rate: lin_3e-3
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 400
+  gamma: 0.98
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 100_000
+
+FlappyBirdFeatures-v0:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  n_envs: 16
+  n_timesteps: 800_000
+  normalize: {norm_reward: false}
+  learning_starts: 4000
+  learning_rate: lin_1e-3
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 1600
+  gamma: 0.98
+  n_steps: 8
+  noisy_std: 0.1
+
+default:
+  policy: MlpPolicy
+  n_timesteps: 100_000

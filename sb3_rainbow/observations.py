@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -16,6 +18,11 @@ def map_parts(function: Callable[[Any], Any], observations: Any) -> Any:
 
 def parts_of(observations: Any) -> list[Any]:
     return list(observations.values()) if isinstance(observations, dict) else [observations]
+
+
+def has_images(space: spaces.Space) -> bool:
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    return any(is_image_space(part, normalized_image=True) for part in parts)
 
 
 def require_finite(values: Any, what: str, step: int | None = None) -> None:

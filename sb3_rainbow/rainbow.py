@@ -19,7 +19,7 @@ from sb3_rainbow.acting import epsilon_greedy
 from sb3_rainbow.envs.atari import refuse_double_skip
 from sb3_rainbow.networks.layers import Noise
 from sb3_rainbow.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
-from sb3_rainbow.observations import require_finite
+from sb3_rainbow.observations import has_images, require_finite
 from sb3_rainbow.replay import files
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
 from sb3_rainbow.storage import PathOrFile
@@ -33,6 +33,8 @@ class RainbowDQN(TrainingLoop):
 
     It takes `DQN`'s arguments, with the same positions and meanings, and:
 
+    :param learning_rate: By default 2e-3, or 2.5e-4 for images, whose wide layers a high rate would kill
+    :param target_update_interval: By default 200 steps, or 2,000 for images
     :param n_steps: The length of returns; 1 is off. By default 3, or 1 with another kind of replay buffer
     :param exploration_fraction: This and the two epsilons default to `DQN`'s, but with noisy layers
         there is no epsilon unless one of the three is given
@@ -63,7 +65,7 @@ class RainbowDQN(TrainingLoop):
         self,
         policy: str | type[RainbowPolicy],
         env: GymEnv | str,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | None = None,
         buffer_size: int = 1_000_000,
         learning_starts: int = 1000,
         batch_size: int = 64,
@@ -75,7 +77,7 @@ class RainbowDQN(TrainingLoop):
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
         n_steps: int | None = None,
-        target_update_interval: int = 100,
+        target_update_interval: int | None = None,
         exploration_fraction: float | None = None,
         exploration_initial_eps: float | None = None,
         exploration_final_eps: float | None = None,
@@ -107,6 +109,11 @@ class RainbowDQN(TrainingLoop):
         if env is not None:
             env = maybe_make_env(env, verbose)
             arguments.check_action_space(env.action_space)
+        sees_images = env is not None and has_images(env.observation_space)
+        if learning_rate is None:
+            learning_rate = 2.5e-4 if sees_images else 2e-3
+        if target_update_interval is None:
+            target_update_interval = 2000 if sees_images else 200
         own_buffer = not arguments.is_foreign_buffer(replay_buffer_class)
         if noisy and (exploration_fraction, exploration_initial_eps, exploration_final_eps) == (None, None, None):
             exploration_initial_eps = 0.0
