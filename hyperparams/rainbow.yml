@@ -5,8 +5,8 @@ PongNoFrameskip-v4:
   policy: CnnPolicy
   policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
   n_envs: 16
-  n_timesteps: 400_000
-  buffer_size: 150_000
+  n_timesteps: 520_000
+  buffer_size: 200_000
   learning_starts: 6400
   learning_rate: lin_1.3e-3
   batch_size: 64
@@ -19,6 +19,10 @@ PongNoFrameskip-v4:
   per_beta: 0.5
   per_final_beta: 0.5
   noisy_std: 0.25
+  # With noise alone, an agent can settle into losing the same serve again and again.
+  exploration_initial_eps: 0.02
+  exploration_final_eps: 0.0
+  exploration_fraction: 1.0
 
 # The paper's agent, with Dopamine's noise, collecting from 16 games at a time. It is not tuned.
 atari:
@@ -70,9 +74,22 @@ MountainCar-v0:
   target_update_interval: 400
   gamma: 0.98
 
+# Fuel costs 0.3 a step among returns that span hundreds: atoms are too coarse, and a scalar head does far better.
 LunarLander-v3:
   policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128], layer_norm: true}
+  n_envs: 2
   n_timesteps: 100_000
+  value_head: scalar
+  loss: mse
+  prioritized: false
+  noisy: false
+  exploration_final_eps: 0.02
+  learning_rate: lin_1.5e-3
+  batch_size: 128
+  train_freq: 1
+  target_update_interval: 200
+  n_steps: 4
 
 FlappyBirdFeatures-v0:
   policy: MlpPolicy
