@@ -14,7 +14,9 @@ from stable_baselines3 import DQN
 
 from sb3_rainbow import DoubleDQN
 
-GAMMA, N_POINTS = 0.95, 10
+GAMMA, N_POINTS = 0.99, 10
+# The buffer turns over between target copies, so the two networks' errors are nearly independent.
+SETTINGS = {"learning_rate": 1e-3, "gamma": GAMMA, "buffer_size": 500, "target_update_interval": 1000}
 
 
 class Casino(gym.Env):
@@ -57,7 +59,7 @@ def main() -> None:
     stretch = args.steps // N_POINTS
     figure, panels = plt.subplots(1, 2, figsize=(9, 3.2), sharey=True, layout="constrained")
     for panel, algorithm in zip(panels, (DQN, DoubleDQN), strict=True):
-        model = algorithm("MlpPolicy", Casino(), 1e-3, gamma=GAMMA, target_update_interval=500, seed=args.seed)
+        model = algorithm("MlpPolicy", Casino(), seed=args.seed, **SETTINGS)
         curve = [predicted_and_obtained(model.learn(stretch, reset_num_timesteps=False)) for _ in range(N_POINTS)]
         panel.plot(stretch * np.arange(1, N_POINTS + 1), curve, label=["predicted Q", "return obtained"])
         panel.set(title=algorithm.__name__, xlabel="steps")

@@ -49,17 +49,19 @@ CartPole-v1:
 
 Acrobot-v1:
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [128, 128]}
-  n_envs: 4
+  policy_kwargs: {net_arch: [128, 128], layer_norm: true}
+  n_envs: 3
   n_timesteps: 100_000
   normalize: {norm_reward: false}
-  buffer_size: 30_000
-  learning_rate: lin_3e-3
+  value_head: scalar
+  loss: mse
+  prioritized: false
+  noisy: false
+  exploration_final_eps: 0.02
+  learning_rate: lin_1.5e-3
   batch_size: 128
   train_freq: 1
-  target_update_interval: 400
-  per_alpha: 0.3
-  noisy_std: 0.3
+  target_update_interval: 200
 
 MountainCar-v0:
   policy: MlpPolicy
@@ -67,11 +69,19 @@ MountainCar-v0:
   n_envs: 4
   n_timesteps: 120_000
   normalize: {norm_reward: false}
-  buffer_size: 30_000
+  value_head: scalar
+  loss: mse
+  prioritized: false
+  noisy: false
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.02
+  buffer_size: 20_000
   learning_rate: lin_3e-3
   batch_size: 128
   train_freq: 1
-  target_update_interval: 400
+  # Values fall slowly, so that unvisited states stay attractive until the goal is found.
+  target_update_interval: 800
+  n_steps: 2
   gamma: 0.98
 
 # Fuel costs 0.3 a step among returns that span hundreds: atoms are too coarse, and a scalar head does far better.

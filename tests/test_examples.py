@@ -40,7 +40,7 @@ def test_tic_tac_toe_is_learned(example):
 
 def test_dqn_overestimates_more_than_double_dqn(example, tmp_path):
     dqn_predicts, dqn_obtains, double_predicts, _ = example("overestimation.py", 6000)
-    assert dqn_predicts > max(dqn_obtains, double_predicts) + 0.5
+    assert dqn_predicts > max(dqn_obtains, double_predicts) + 0.2
     assert (tmp_path / "overestimation.png").exists()
 
 

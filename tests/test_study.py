@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from ray.cluster_utils import Cluster
 from tasks import ROOT, python
 
 from sb3_rainbow.study import plan, results, statistics
@@ -24,7 +25,7 @@ def start_study(out, *options):
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -59,21 +60,17 @@ def test_a_killed_study_resumes_and_ray_agrees_after_losing_a_node(tmp_path):
     assert finished_runs(local).items() >= before.items()
     assert len(list(local.glob("runs/*/rainbow/CartPole-v1_1/CartPole-v1.zip"))) == 3
 
-    from ray.cluster_utils import Cluster
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
-        cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-        try:
-            worker = cluster.add_node(**node)
-            study = start_study(tmp_path / "ray", "--ray-address", cluster.address)
-            wait_for(lambda: runs_under(worker.all_processes["raylet"][0].process.pid))
-            cluster.remove_node(worker, allow_graceful=False)
-            assert study.wait(300) == 0
-        finally:
-            study.kill()
-            cluster.shutdown()
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        worker = cluster.add_node(**node)
+        study = start_study(tmp_path / "ray", "--ray-address", cluster.address)
+        wait_for(lambda: runs_under(worker.all_processes["raylet"][0].process.pid))
+        cluster.remove_node(worker, allow_graceful=False)
+        assert study.wait(300) == 0
+    finally:
+        study.kill()
+        cluster.shutdown()
     on_ray, locally = (pd.read_csv(folder / "runs.csv").drop(columns="seconds") for folder in (tmp_path / "ray", local))
     pd.testing.assert_frame_equal(on_ray, locally)
     assert (tmp_path / "ray/curves.csv").read_text() == (local / "curves.csv").read_text()

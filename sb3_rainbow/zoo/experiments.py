@@ -51,8 +51,8 @@ def create_our_envs(
 ) -> VecEnv:
     if manager.algo != ALGO:
         return create_envs(manager, n_envs, eval_env, **kwargs)
-    if eval_env and n_envs == 1 and manager._is_atari:
-        n_envs = min(manager.n_eval_episodes, manager.n_envs)  # the same games, side by side, in half the time
+    if eval_env and n_envs == 1:
+        n_envs = min(manager.n_eval_episodes, manager.n_envs)  # as many episodes, side by side, in far less time
     # The training environments get the wrapper too: SB3 needs both sets wrapped alike.
     return offer_masks(create_envs(manager, n_envs, eval_env, **kwargs))
 
