@@ -17,6 +17,8 @@ from sb3_rainbow import DoubleDQN
 GAMMA, N_POINTS = 0.99, 10
 # The buffer turns over between target copies, so the two networks' errors are nearly independent.
 SETTINGS = {"learning_rate": 1e-3, "gamma": GAMMA, "buffer_size": 500, "target_update_interval": 1000}
+# Every bet keeps being tried, so no estimate goes stale.
+SETTINGS["exploration_final_eps"] = 1.0
 
 
 class Casino(gym.Env):

@@ -151,6 +151,15 @@ def test_batch_norm_learns_from_updates_only_and_reaches_the_target():
     assert not torch.equal(target.running_mean, torch.zeros(3))
 
 
+def test_channels_last_weights_learn_the_same():
+    plain, rearranged = (small_model(policy="CnnPolicy", precision="float32") for _ in range(2))
+    rearranged.policy.to(memory_format=torch.channels_last)
+    for model in (plain, rearranged):
+        model.set_random_seed(0)
+        model.learn(28)
+    assert (weights_of(plain) - weights_of(rearranged)).abs().mean() < 1e-6
+
+
 def test_frozen_weights_stay():
     model = small_model(policy="CnnPolicy")
     frozen = model.q_net.features_extractor.requires_grad_(False).convolutions[0].weight

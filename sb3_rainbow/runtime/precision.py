@@ -70,7 +70,8 @@ class WorkingCopy:
             sizes = [parameter.numel() for parameter in self._trained]
             self.gradients = torch.zeros(sum(sizes), device=loss.device)
             blocks = zip(self.gradients.split(sizes), self._trained, strict=True)
-            self._gradient_views = [block.view_as(parameter) for block, parameter in blocks]
+            # The fused optimiser walks a weight and its gradient in step, so their layouts must agree.
+            self._gradient_views = [block.as_strided(weight.shape, weight.stride()) for block, weight in blocks]
         gradients = torch.autograd.grad(loss, self._differentiated, materialize_grads=True)
         torch._foreach_copy_(self._gradient_views, gradients)
         for parameter, view in zip(self._trained, self._gradient_views, strict=True):
