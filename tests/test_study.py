@@ -101,8 +101,10 @@ def test_changed_settings_never_meet_old_results(tmp_path):
     assert len({*names, name()}) == 5
 
 
-def test_an_ablation_leaves_out_one_component_at_a_time():
-    full, *partial, plain = (job.recipe for job in jobs([plan.Variant("Rainbow"), *plan.ablations()]))
+@pytest.mark.parametrize("env", ["CartPole-v1", "LunarLander-v3"])
+def test_an_ablation_leaves_one_component_at_a_time_out_of_all_six(env):
+    full, *partial, plain = (job.recipe for job in jobs(plan.ablations(), env=env))
+    assert "loss" not in full
     changed = [[key for key in recipe if recipe[key] != full.get(key)] for recipe in (*partial, plain)]
     assert changed[:6] == [["double_q"], ["dueling"], ["prioritized"], ["n_steps"], ["value_head"], ["noisy"]]
     assert len(changed[6]) == 6

@@ -57,7 +57,7 @@ def main() -> int:
     try:
         for package in args.gym_packages:
             importlib.import_module(package)
-        variants = [plan.Variant("Rainbow"), *(plan.ablations() if args.ablate else [])]
+        variants = plan.ablations() if args.ablate else [plan.Variant("Rainbow")]
         variants += [*map(plan.parse_variant, args.variant), *(plan.Variant(f"zoo {algo}", algo) for algo in args.algo)]
         shared = plan.parse_overrides(args.hyperparams) | (
             {"n_timesteps": args.n_timesteps} if args.n_timesteps else {}

@@ -16,7 +16,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from sb3_rainbow.zoo import ALGO
 from sb3_rainbow.zoo.experiments import ZOO_RECIPES, find_recipe
 
-SWITCHED_OFF = {
+SWITCHED_OFF: dict[str, dict[str, Any]] = {
     "no double": {"double_q": False},
     "no dueling": {"dueling": False},
     "no priorities": {"prioritized": False},
@@ -24,6 +24,7 @@ SWITCHED_OFF = {
     "no distribution": {"value_head": "scalar"},
     "no noise": {"noisy": False},
 }
+ALL_OFF = {name: value for switch in SWITCHED_OFF.values() for name, value in switch.items()}
 RESULT_PACKAGES = ("sb3-rainbow", "stable-baselines3", "sb3-contrib", "rl-zoo3")
 
 
@@ -33,6 +34,7 @@ class Variant:
     algo: str = ALGO
     recipe_file: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
+    all_on: bool = False  # start from all six components, even where the recipe turns some off
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ class Job:
 
 
 def ablations() -> list[Variant]:
-    all_off = {name: value for switch in SWITCHED_OFF.values() for name, value in switch.items()}  # type: ignore[attr-defined]
-    return [Variant(name, overrides=overrides) for name, overrides in (SWITCHED_OFF | {"plain DQN": all_off}).items()]  # type: ignore[arg-type]
+    """The full agent, each component left out, and plain DQN."""
+    changes = {"Rainbow": {}} | SWITCHED_OFF | {"plain DQN": ALL_OFF}
+    return [Variant(name, overrides=overrides, all_on=True) for name, overrides in changes.items()]
 
 
 def parse_overrides(words: list[str]) -> dict[str, Any]:
@@ -90,6 +93,8 @@ def read_recipe(variant: Variant, env: str) -> dict[str, Any]:
     fallback = "atari" if ExperimentManager.is_atari(env) else "default"
     if not isinstance(entries, dict) or (entry := entries.get(env, entries.get(fallback))) is None:
         raise ValueError(f"Variant {variant.name!r}: {path} has no entry for {env}, and no {fallback!r} entry")
+    if variant.all_on:  # only the scalar head has a choice of loss
+        return {key: value for key, value in entry.items() if key != "loss" and (key, value) not in ALL_OFF.items()}
     return entry
 
 

@@ -57,7 +57,7 @@ def verdict(row: dict[str, Any], reference: dict[str, Any]) -> str:
         return f"an interval needs {MIN_RUNS} runs: the data do not separate the variants"
     if row["low"] > reference["high"] or row["high"] < reference["low"]:
         return f"{'better' if row['iqm'] > reference['iqm'] else 'worse'} than {reference['variant']}"
-    return f"intervals overlap: the data do not separate it from {reference['variant']}"
+    return f"the data do not separate it from {reference['variant']}"
 
 
 def summarize(runs: pd.DataFrame) -> pd.DataFrame:
