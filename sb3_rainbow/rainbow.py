@@ -52,7 +52,7 @@ class RainbowDQN(TrainingLoop):
     :param noisy_std: The noise's starting size, the paper's sigma0
     :param loss: The scalar head's loss: "huber" or "mse"
     :param precision: "float32", "bfloat16", or "auto": bfloat16 for images where the hardware has it
-    :param cuda_graphs: Whether to replay acting and updates as CUDA graphs on a GPU. Not yet checked on one
+    :param cuda_graphs: Whether to replay acting and updates as CUDA graphs on a GPU
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -104,7 +104,7 @@ class RainbowDQN(TrainingLoop):
         noisy_std: float = 0.5,
         loss: str = "huber",
         precision: str = "auto",
-        cuda_graphs: bool = False,
+        cuda_graphs: bool = True,
     ) -> None:
         if env is not None:
             env = maybe_make_env(env, verbose)

@@ -88,7 +88,7 @@ def test_an_update_never_waits_for_the_device(policy):
 
 
 def test_a_nan_loss_inside_a_graph_leaves_the_weights_finite():
-    model = small_model(device="cuda", cuda_graphs=True, v_min=0, v_max=100).learn(100)
+    model = small_model(device="cuda", v_min=0, v_max=100).learn(100)
     model.train(10, 8)
     model.replay_buffer.stores[""].current.fill_(torch.nan)
     before = weights_of(model)

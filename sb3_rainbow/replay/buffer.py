@@ -263,7 +263,7 @@ class RainbowReplayBuffer(ReplayBuffer):
     def _as_rows(self, obs: Any) -> dict[str, np.ndarray]:
         parts = dict(self._parts(obs))
         return {
-            key: np.ascontiguousarray(parts[key]).reshape(self.n_envs, *store.obs_shape)
+            key: np.ascontiguousarray(parts[key], store.obs_dtype).reshape(self.n_envs, *store.obs_shape)
             for key, store in self.stores.items()
         }
 

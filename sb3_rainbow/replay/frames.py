@@ -17,12 +17,21 @@ COPY_CHUNK = 4096
 BLANK = -1
 
 
+def as_words(images: np.ndarray) -> np.ndarray:
+    """Contiguous images [N, C, H, W] as [N, C, words], eight bytes a word where they divide, which compare faster."""
+    frames = images.reshape(*images.shape[:2], -1)
+    return frames.view(np.uint64) if frames.shape[2] % 8 == 0 else frames
+
+
 def rows_equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    if first.ndim == 4 and first.dtype == np.uint8:
+        first, second = as_words(first), as_words(second)
     return (first == second).reshape(len(first), -1).all(axis=1)
 
 
 def find_shift(obs: np.ndarray, next_obs: np.ndarray) -> int:
     """The fewest frames that ``next_obs`` appends to the end of ``obs``: all of them, if it is no stack."""
+    obs, next_obs = as_words(obs), as_words(next_obs)
     return next(n for n in range(1, obs.shape[1] + 1) if np.array_equal(obs[:, n:], next_obs[:, :-n]))
 
 
@@ -31,7 +40,7 @@ class ArrayStore:
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.capacity, self.shape, self.dtype = capacity, shape, dtype
-        self.obs_shape = shape
+        self.obs_shape, self.obs_dtype = shape, dtype
 
     def plan(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
         """Learn what the first transition tells about the room needed."""
@@ -72,7 +81,7 @@ class FrameStore(ArrayStore):
 
     def __init__(self, capacity: int, shape: tuple[int, ...]) -> None:
         super().__init__(capacity, shape[:1], np.dtype(np.int64))
-        self.obs_shape = shape
+        self.obs_shape, self.obs_dtype = shape, np.dtype(np.uint8)
         self.ring_size = 0
         self.oldest = self.written = self.n_added = 0
         self.latest = np.zeros((0, shape[0]), np.int64)

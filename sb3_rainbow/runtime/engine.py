@@ -26,7 +26,7 @@ class Engine:
         self.device = policy.device
         self.learner = Learner(policy, double_q, max_grad_norm, choose_dtype(precision, policy.q_net))
         self.use_graphs = cuda_graphs and self.device.type == "cuda" and policy.q_net.is_plain
-        if self.device.type == "cpu" and has_convolutions(policy.q_net):
+        if has_convolutions(policy.q_net):
             keep_freed_memory()
         self.n_unread = 0
         self._optimizer_state = policy.optimizer.state
