@@ -69,20 +69,13 @@ MountainCar-v0:
   n_envs: 4
   n_timesteps: 120_000
   normalize: {norm_reward: false}
-  value_head: scalar
-  loss: mse
-  prioritized: false
-  noisy: false
-  exploration_fraction: 0.1
-  exploration_final_eps: 0.02
   buffer_size: 20_000
   learning_rate: lin_3e-3
   batch_size: 128
-  train_freq: 1
-  # Values fall slowly, so that unvisited states stay attractive until the goal is found.
-  target_update_interval: 800
-  n_steps: 2
+  train_freq: 2
+  target_update_interval: 400
   gamma: 0.98
+  noisy_std: 0.3
 
 # Fuel costs 0.3 a step among returns that span hundreds: atoms are too coarse, and a scalar head does far better.
 LunarLander-v3:

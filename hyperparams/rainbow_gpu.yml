@@ -6,7 +6,7 @@ PongNoFrameskip-v4:
   policy: CnnPolicy
   policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
   n_envs: 30
-  n_timesteps: 600_000
+  n_timesteps: 480_000
   buffer_size: 300_000
   learning_starts: 10_000
   learning_rate: lin_2e-3

@@ -233,10 +233,18 @@ def test_a_million_atari_steps_fit_in_7_5_gb():
     assert 1e6 * 84 * 84 < buffer.n_bytes() <= 7.5e9
 
 
-def test_storage_stays_put_once_it_is_full():
-    model = small_model(VecFrameStack(DummyVecEnv([lambda: Counting((8, 8, 1))]), 4), buffer_size=50).learn(100)
-    addresses = model.replay_buffer.addresses()
-    assert model.learn(300, reset_num_timesteps=False).replay_buffer.addresses() == addresses
+@pytest.mark.parametrize("stacked", [False, True])
+def test_storage_stays_put_once_it_is_full(stacked):
+    env = VecFrameStack(DummyVecEnv([lambda: Counting((8, 8, 1))]), 4) if stacked else None
+    model, addresses = small_model(env, buffer_size=200), []
+
+    def note(*_):
+        if model.num_timesteps > 300:
+            addresses.append(model.replay_buffer.addresses())
+        return True
+
+    model.learn(800, note)
+    assert addresses == [addresses[0]] * 500
 
 
 def test_a_buffer_too_large_is_refused_at_the_first_step_with_its_size():
