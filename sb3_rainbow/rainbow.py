@@ -104,7 +104,7 @@ class RainbowDQN(TrainingLoop):
         noisy_std: float = 0.5,
         loss: str = "huber",
         precision: str = "auto",
-        cuda_graphs: bool = True,
+        cuda_graphs: bool = False,
     ) -> None:
         if env is not None:
             env = maybe_make_env(env, verbose)

@@ -1,5 +1,7 @@
 """CUDA graphs against eager results. These are skipped without a GPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from tasks import ALL_OFF, ALL_ON, POLICIES, Chain, Masked, Noise, python, small
 from sb3_rainbow.replay import memory
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+gpu_model = partial(small_model, device="cuda", cuda_graphs=True)
 
 
 @pytest.fixture(autouse=True)
@@ -88,7 +91,7 @@ def test_an_update_never_waits_for_the_device(policy):
 
 
 def test_a_nan_loss_inside_a_graph_leaves_the_weights_finite():
-    model = small_model(device="cuda", v_min=0, v_max=100).learn(100)
+    model = gpu_model(v_min=0, v_max=100).learn(100)
     model.train(10, 8)
     model.replay_buffer.stores[""].current.fill_(torch.nan)
     before = weights_of(model)
@@ -100,22 +103,20 @@ def test_a_nan_loss_inside_a_graph_leaves_the_weights_finite():
 
 def test_replay_moves_to_the_host_when_it_does_not_fit(monkeypatch):
     monkeypatch.setattr(memory, "GPU_SHARE", 0.0)
-    model = small_model(policy="CnnPolicy", device="cuda").learn(100)
+    model = gpu_model(policy="CnnPolicy").learn(100)
     assert model.replay_buffer.steps.is_cpu
     assert model._n_updates == 20
 
 
 def test_what_cannot_be_captured_runs_eagerly():
-    her = small_model(
-        BitFlippingEnv(3, max_steps=3), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer, device="cuda"
-    )
-    normalized = small_model(VecNormalize(make_vec_env(Noise)), device="cuda")
-    sgd = small_model(policy_kwargs={"optimizer_class": torch.optim.SGD}, device="cuda")
+    her = gpu_model(BitFlippingEnv(3, max_steps=3), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer)
+    normalized = gpu_model(VecNormalize(make_vec_env(Noise)))
+    sgd = gpu_model(policy_kwargs={"optimizer_class": torch.optim.SGD})
     assert [model.learn(100)._n_updates for model in (her, normalized, sgd)] == [20, 20, 20]
 
 
 def test_files_from_a_gpu_train_on_without_one(tmp_path):
-    model = small_model(policy="CnnPolicy", device="cuda").learn(100)
+    model = gpu_model(policy="CnnPolicy").learn(100)
     model.save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "buffer")
     model.load_replay_buffer(tmp_path / "buffer")

@@ -1,5 +1,6 @@
 """CUDA graph replay around ordinary functions."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -28,6 +29,7 @@ class Graphed:
             self.n_eager_calls += 1
             return self.function()
         if self.graph is None:
+            gc.collect()  # an earlier graph that was freed during the capture would break it
             graph = torch.cuda.CUDAGraph()
             with self.capturing(), torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 self.result = self.function()
