@@ -82,3 +82,9 @@ def test_flattened_masks():
         ActionMasker(Noise(action_space=spaces.MultiDiscrete([2, 3])), lambda _: [0, 1, 1, 0, 1])
     )
     assert [env.action(action).tolist() for action in np.flatnonzero(env.action_masks())] == [[1, 0], [1, 2]]
+
+
+def test_old_masks_do_not_outlive_their_transitions():
+    model = small_model(ActionMasker(Noise(), lambda _: [True, False, True]), buffer_size=20).learn(20)
+    model.set_env(Noise())
+    assert everything(model.learn(20).replay_buffer).next_masks.all()

@@ -144,6 +144,8 @@ class RainbowReplayBuffer(ReplayBuffer):
         if self.handle_timeout_termination and not self._running.all():
             row[:, TERMINAL] *= [not info.get("TimeLimit.truncated", False) for info in infos]
         write(self.steps, slot, row)
+        if self.next_masks is not None:
+            self.next_masks[slot : slot + self.n_envs].fill_(True)  # until `add_masks` says otherwise
         self._last_next_obs = {key: rows.copy() for key, rows in next_obs.items()}
         self._n_unannounced += self.n_envs
         self.pos = (self.pos + 1) % self.buffer_size
