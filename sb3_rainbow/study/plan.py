@@ -59,7 +59,7 @@ class Job:
 
 def ablations() -> list[Variant]:
     """The full agent, each component left out, and plain DQN."""
-    changes = {"Rainbow": {}} | SWITCHED_OFF | {"plain DQN": ALL_OFF}
+    changes: dict[str, dict[str, Any]] = {"Rainbow": {}} | SWITCHED_OFF | {"plain DQN": ALL_OFF}
     return [Variant(name, overrides=overrides, all_on=True) for name, overrides in changes.items()]
 
 
