@@ -77,7 +77,7 @@ MountainCar-v0:
   gamma: 0.98
   noisy_std: 0.3
 
-# Fuel costs 0.3 a step among returns that span hundreds: atoms are too coarse, and a scalar head does far better.
+# Fuel costs 0.3 a step among returns that span hundreds, which is far finer than 51 atoms.
 LunarLander-v3:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [128, 128], layer_norm: true}

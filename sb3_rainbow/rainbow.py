@@ -33,7 +33,7 @@ class RainbowDQN(TrainingLoop):
 
     It takes `DQN`'s arguments, with the same positions and meanings, and:
 
-    :param learning_rate: By default 2e-3, or 2.5e-4 for images, whose wide layers a high rate would kill
+    :param learning_rate: By default 2e-3, or 2.5e-4 for images
     :param target_update_interval: By default 200 steps, or 2,000 for images
     :param n_steps: The length of returns; 1 is off. By default 3, or 1 with another kind of replay buffer
     :param exploration_fraction: This and the two epsilons default to `DQN`'s, but with noisy layers
