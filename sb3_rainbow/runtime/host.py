@@ -44,7 +44,7 @@ def learner_threads(network: QNetwork, batch_size: int, env: VecEnv | None) -> I
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it returns them, and page faults then take a third of an image update."""
+    """Have glibc reuse large blocks. It returns them by default, and page faults take a third of an update."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
