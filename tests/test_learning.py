@@ -42,6 +42,18 @@ def test_a_resumed_run_keeps_its_score(with_buffer, tmp_path):
     assert cartpole_score(model.learn(23_000, reset_num_timesteps=False), "at the end") >= 475
 
 
+@pytest.mark.parametrize("with_buffer", [True, False])
+def test_a_run_resumed_through_the_zoo_keeps_its_score(with_buffer, tmp_path):
+    train = ["-m", "rl_zoo3.train", "--algo", "rainbow", "--env", "CartPole-v1", "--seed", 0, "-f", tmp_path]
+    train += ["--eval-freq", 2500]
+    python(*train, *["--save-replay-buffer"] * with_buffer, "-params", "callback:'tasks.StopHalfway'")
+    python(*train, "-i", tmp_path / "rainbow/CartPole-v1_1/CartPole-v1.zip")
+    before, after = (np.load(tmp_path / f"rainbow/CartPole-v1_{run}/evaluations.npz")["results"] for run in (1, 2))
+    print(f"halfway {before[-1].mean()}, 2,500 steps on {after[0].mean()}, at the end {after[-1].mean()}")
+    assert after[0].mean() > 0.5 * before[-1].mean()
+    assert after[-1].mean() >= 475
+
+
 def test_the_zoo_wins_pong(tmp_path):
     agent = ["--algo", "rainbow", "--env", "PongNoFrameskip-v4", "-f", tmp_path]
     python("-m", "rl_zoo3.train", *agent, "--seed", 1)
