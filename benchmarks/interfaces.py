@@ -14,8 +14,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from stable_baselines3 import DQN
 
-from benchmarks.training import ALL_OFF
 from sb3_rainbow import RainbowDQN
+from sb3_rainbow.presets import ALL_OFF
 
 IMAGE = spaces.Box(0, 255, (4, 84, 84), np.uint8)
 TASKS = {

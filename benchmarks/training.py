@@ -13,14 +13,6 @@ gym.register_envs(ale_py)
 
 PONG = "PongNoFrameskip-v4"
 WARM_UP, BUFFER_SIZE, TARGET_INTERVAL, RATE = 1024, 100_000, 8000, 6.25e-5
-ALL_OFF = {
-    "double_q": False,
-    "dueling": False,
-    "prioritized": False,
-    "n_steps": 1,
-    "value_head": "scalar",
-    "noisy": False,
-}
 
 
 class Workload(NamedTuple):
@@ -57,6 +49,7 @@ def sb3_trainer(contender: str, work: Workload, device: str) -> Callable[[int], 
 
     from sb3_rainbow import RainbowDQN
     from sb3_rainbow.envs import NativeAtariVecEnv
+    from sb3_rainbow.presets import ALL_OFF
 
     is_rainbow = contender.startswith("ours") and "off" not in contender
     if work.env == PONG:

@@ -13,18 +13,18 @@ import gymnasium as gym
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 
+from sb3_rainbow.presets import ALL_OFF
 from sb3_rainbow.zoo import ALGO
 from sb3_rainbow.zoo.experiments import ZOO_RECIPES, find_recipe
 
-SWITCHED_OFF: dict[str, dict[str, Any]] = {
-    "no double": {"double_q": False},
-    "no dueling": {"dueling": False},
-    "no priorities": {"prioritized": False},
-    "no n-step": {"n_steps": 1},
-    "no distribution": {"value_head": "scalar"},
-    "no noise": {"noisy": False},
+LEFT_OUT = {
+    "no double": "double_q",
+    "no dueling": "dueling",
+    "no priorities": "prioritized",
+    "no n-step": "n_steps",
+    "no distribution": "value_head",
+    "no noise": "noisy",
 }
-ALL_OFF = {name: value for switch in SWITCHED_OFF.values() for name, value in switch.items()}
 RESULT_PACKAGES = ("sb3-rainbow", "stable-baselines3", "sb3-contrib", "rl-zoo3")
 
 
@@ -59,7 +59,8 @@ class Job:
 
 def ablations() -> list[Variant]:
     """The full agent, each component left out, and plain DQN."""
-    changes: dict[str, dict[str, Any]] = {"Rainbow": {}} | SWITCHED_OFF | {"plain DQN": ALL_OFF}
+    one_off = {name: {switch: ALL_OFF[switch]} for name, switch in LEFT_OUT.items()}
+    changes: dict[str, dict[str, Any]] = {"Rainbow": {}} | one_off | {"plain DQN": ALL_OFF}
     return [Variant(name, overrides=overrides, all_on=True) for name, overrides in changes.items()]
 
 
