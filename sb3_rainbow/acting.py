@@ -15,6 +15,6 @@ def best_actions(q_values: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
 def epsilon_greedy(q_values: np.ndarray, masks: np.ndarray | None, epsilon: float) -> np.ndarray:
     """The best legal action for each row, or with probability ``epsilon``, row by row, a random one."""
     actions = best_actions(q_values, masks)
-    if epsilon > 0 and (exploring := np.random.random(len(actions)) < epsilon).any():
+    if epsilon > 0 and np.count_nonzero(exploring := np.random.random(len(actions)) < epsilon):
         return np.where(exploring, random_actions(len(actions), q_values.shape[1], masks), actions)
     return actions

@@ -13,6 +13,7 @@ from torch import Tensor
 from sb3_rainbow import losses
 from sb3_rainbow.networks.heads import Errors
 from sb3_rainbow.networks.policies import RainbowPolicy
+from sb3_rainbow.runtime.optimizer import Stepper
 from sb3_rainbow.runtime.precision import WorkingCopy
 
 
@@ -33,11 +34,12 @@ def sample_batch(buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNo
     """Draw from any SB3 replay buffer; masks, weights and slots come only from ours."""
     samples = buffer.sample(batch_size, env=env)
     discounts = gamma if samples.discounts is None else samples.discounts
+    actions, first_action = samples.actions.view(-1).long(), int(buffer.action_space.start)  # type: ignore[attr-defined]
     return Batch(
         samples.observations,
-        samples.actions.view(-1).long() - int(buffer.action_space.start),  # type: ignore[attr-defined]
+        actions - first_action if first_action else actions,
         samples.rewards.view(-1),
-        ((1 - samples.dones) * discounts).view(-1),
+        (samples.dones.logical_not() * discounts).view(-1),
         samples.next_observations,
         *(getattr(samples, name, None) for name in ("next_masks", "weights", "slots")),
     )
@@ -47,9 +49,8 @@ class Learner:
     """Updates a policy's online network, computing on working copies in ``dtype``."""
 
     def __init__(self, policy: RainbowPolicy, double_q: bool, max_grad_norm: float, dtype: torch.dtype) -> None:
-        self.optimizer = policy.optimizer
+        self.stepper = Stepper(policy.optimizer, max_grad_norm)
         self.double_q = double_q
-        self.max_grad_norm = max_grad_norm
         self.online = WorkingCopy(policy.q_net, dtype)
         self.target = WorkingCopy(policy.q_net_target, dtype)
         # Sums of the loss, the mean Q-value and the gradient's norm, for the host to read now and then.
@@ -62,8 +63,8 @@ class Learner:
         gradient_norm = self.online.backward(loss)
         report = torch.stack((loss.detach(), q_values.mean(), gradient_norm))
         self.totals += report
-        nan_if_broken = report.sum() * 0
-        self._step(gradient_norm, skip=nan_if_broken.isnan())
+        nan_if_broken = (report - report).sum()
+        self.stepper.step(self.online.gradients, gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
         self.online.refresh()
         return errors.priorities + nan_if_broken
 
@@ -71,7 +72,7 @@ class Learner:
         """Per-sample errors, and the Q-values [B] of the actions taken. Each pass draws noise of its own."""
         online, target = self.online.network, self.target.network
         head = online.head
-        with torch.no_grad():
+        with torch.inference_mode():
             next_inputs = online.prepare(batch.next_observations)
             following = target.predictions(next_inputs, "shared")
             # Double Q-learning is only the choice of which network picks the next action.
@@ -83,18 +84,6 @@ class Learner:
         if not online.is_plain:
             online.set_training_mode(False)
         return head.errors(taken, following, batch.returns, batch.discounts), head.expected(taken.detach())
-
-    def _step(self, gradient_norm: Tensor, skip: Tensor) -> None:
-        shrink = ((gradient_norm + 1e-6) / self.max_grad_norm).clamp_min_(1.0)
-        optimizer: Any = self.optimizer
-        if optimizer.defaults.get("fused"):
-            # GradScaler's interface: the fused kernel clips and skips in its one pass over the weights.
-            optimizer.grad_scale, optimizer.found_inf = shrink, skip.float()
-            optimizer.step()
-            del optimizer.grad_scale, optimizer.found_inf
-        elif not skip:
-            self.online.gradients.div_(shrink)
-            optimizer.step()
 
     @torch.no_grad()
     def sync_target(self, tau: float) -> None:

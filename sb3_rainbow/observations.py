@@ -32,8 +32,10 @@ def require_finite(values: Any, what: str, step: int | None = None) -> None:
             require_finite(part, f"{what} {key!r}", step)
         return
     values = np.asarray(values)
+    # A sum of squares is the cheapest proof that all is well.
+    if values.dtype.kind != "f" or float(np.vdot(values, values)) <= FLOAT32_MAX:
+        return
     # Networks compute in float32, where a larger float64 is infinite.
-    if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= FLOAT32_MAX:
-        bad = values[~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)][0]
+    for bad in values[~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)]:
         where = "" if step is None else f" at step {step}. It was not stored or learned from"
         raise ValueError(f"The {what} is NaN or infinite ({bad}){where}")

@@ -152,8 +152,10 @@ class TrainingLoop(DQN):
         if self.num_timesteps < learning_starts or self.exploration_rate >= 1:
             actions = random_actions(n_envs, int(self.action_space.n), run.legal)
         else:
-            actions = epsilon_greedy(self.engine.exploring_q_values(self._last_obs), run.legal, self.exploration_rate)
-        actions += self.action_space.start
+            engine = self._engine if self._engine and self._engine.acts_on_weights_of(self.policy) else self.engine
+            actions = epsilon_greedy(engine.exploring_q_values(self._last_obs), run.legal, self.exploration_rate)
+        if self.action_space.start:
+            actions += self.action_space.start
         run.mid_step = True
         return actions, actions
 

@@ -29,6 +29,8 @@ CENTRED_GAIN = 4.0
 
 def preprocess(observations: Any, space: spaces.Space, normalize_images: bool) -> Any:
     """SB3's preprocessing, extended to discrete spaces that do not start at 0."""
+    if type(space) is spaces.Box and len(space.shape) != 3:
+        return observations.float()
     if isinstance(space, spaces.Dict):
         return {key: preprocess(observations[key], part, normalize_images) for key, part in space.items()}
     if isinstance(space, spaces.Discrete):

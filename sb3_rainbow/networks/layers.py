@@ -20,11 +20,17 @@ def scale_noise(raw: Tensor) -> Tensor:
     return raw.abs().sqrt_().copysign_(raw)
 
 
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`Tensor.to`, which is slow to find that it has nothing to do."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
+
+
 class Linear(nn.Linear):
     """A linear layer that computes in the precision of its weights and ignores noise."""
 
     def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
-        return F.linear(inputs.to(self.weight.dtype), self.weight, self.bias)
+        weight = self.weight
+        return F.linear(cast(inputs, weight.dtype), weight, self.bias)
 
 
 class NoisyLinear(Linear):
@@ -39,10 +45,10 @@ class NoisyLinear(Linear):
 
     def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
         weight, bias = self.weight, self.bias
-        inputs = inputs.to(weight.dtype)
+        inputs = cast(inputs, weight.dtype)
         if noise is None:
             return F.linear(inputs, weight, bias)
-        noise_in, noise_out = next(noise).to(weight.dtype), next(noise).to(weight.dtype)
+        noise_in, noise_out = cast(next(noise), weight.dtype), cast(next(noise), weight.dtype)
         # Two orders of one sum. A second matrix product beats a noisy weight matrix unless the batch is large.
         if len(noise_in) == 1 and len(inputs) * inputs.element_size() >= LARGE_BATCH_BYTES:
             weight = torch.addcmul(weight, self.weight_sigma, noise_out.T * noise_in)
@@ -79,6 +85,9 @@ class Dueling(nn.Module):
         for_value, for_advantage = hidden.chunk(2, dim=1) if self.split else (hidden, hidden)
         value = self.value.forward(for_value, noise).unsqueeze(1)
         return merge_streams(value, self.advantage.forward(for_advantage, noise).unflatten(1, self.shape))
+
+
+TAKE_NOISE = (Linear, Dueling)
 
 
 class QLayers(nn.Sequential):
@@ -130,5 +139,7 @@ class QLayers(nn.Sequential):
             raw = torch.randn(rows, sum(self.noise_sizes), device=features.device)
             vectors = iter(scale_noise(raw).split_with_sizes(self.noise_sizes, dim=1))
         for layer in self:
-            features = layer(features, vectors) if isinstance(layer, Linear | Dueling) else layer(features)
+            # `Module.__call__` is there to run hooks, and takes as long as a small layer.
+            call = layer if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks else layer.forward
+            features = call(features, vectors) if isinstance(layer, TAKE_NOISE) else call(features)
         return features.view(-1, *self.shape)

@@ -54,6 +54,8 @@ class QNetwork(BasePolicy):
 
     def features(self, prepared: Any) -> Tensor:
         extractor = self.features_extractor
+        if type(extractor) is FlattenExtractor:
+            return prepared.flatten(1)
         return extractor.encode(prepared, self.pixel_range) if isinstance(extractor, Encoder) else extractor(prepared)
 
     def predictions(self, prepared: Any, noise: Noise = "off") -> Tensor:

@@ -33,6 +33,10 @@ class Samples(NamedTuple):
     next_masks: Tensor | None
 
 
+def column(steps: Tensor, index: int) -> Tensor:
+    return steps.narrow(1, index, 1)
+
+
 def make_store(space: spaces.Space, capacity: int) -> ArrayStore:
     shape: Any = space.shape if isinstance(space, spaces.MultiDiscrete) else get_obs_shape(space)
     if is_image_space(space):
@@ -72,17 +76,19 @@ class RainbowReplayBuffer(ReplayBuffer):
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps, self.gamma, self.alpha = n_steps, gamma, alpha
         self.beta = 1.0
+        self._is_dict = isinstance(observation_space, spaces.Dict)
         # VecNormalize works on NumPy arrays, so its users' storage is better off on the host.
         self.keep_on_host = False
         self.reset()
 
     def reset(self) -> None:
         super().reset()
-        self.stores = {key: make_store(space, self.capacity) for key, space in self._parts(self.observation_space)}
+        parts: Any = self.observation_space if self._is_dict else {"": self.observation_space}
+        self.stores = {key: make_store(space, self.capacity) for key, space in parts.items()}
         self.steps = torch.empty(0, 4)
         self.priorities: PriorityTable | None = None
         self.next_masks: Tensor | None = None
-        self._last_next_obs: dict[str, np.ndarray] | None = None
+        self._last_next_obs: dict[str, bytes] = {}
         self._running = np.zeros(self.n_envs, bool)
         self._n_unannounced = 0
 
@@ -125,28 +131,28 @@ class RainbowReplayBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        obs, next_obs = self._as_rows(obs), self._as_rows(next_obs)
-        if not len(self.steps):
+        obs, next_obs, action = self._as_rows(obs), self._as_rows(next_obs), np.asarray(action)
+        if not self.steps.numel():
             for key, store in self.stores.items():
                 store.plan(obs[key], next_obs[key])
             self.allocate()
         continued = self._running
-        if self._last_next_obs is not None:
-            for key, rows in obs.items():
-                continued = continued & rows_equal(rows, self._last_next_obs[key])
+        for key, last in self._last_next_obs.items():
+            if (rows := obs[key]).tobytes() != last:
+                continued = continued & rows_equal(rows, np.frombuffer(last, rows.dtype).reshape(rows.shape))
         slot = self.pos * self.n_envs
         for key, store in self.stores.items():
             store.add(slot, obs[key], next_obs[key], continued)
 
         row = np.empty((self.n_envs, 4), np.float32)
-        row[:, ACTION], row[:, REWARD], row[:, TERMINAL], row[:, LINKED] = np.ravel(action), reward, done, continued
+        row[:, ACTION], row[:, REWARD], row[:, TERMINAL], row[:, LINKED] = action.ravel(), reward, done, continued
         self._running = np.logical_not(done).reshape(self.n_envs)
-        if self.handle_timeout_termination and not self._running.all():
+        if self.handle_timeout_termination and np.count_nonzero(done):
             row[:, TERMINAL] *= [not info.get("TimeLimit.truncated", False) for info in infos]
         write(self.steps, slot, row)
         if self.next_masks is not None:
             self.next_masks[slot : slot + self.n_envs].fill_(True)  # until `add_masks` says otherwise
-        self._last_next_obs = {key: rows.copy() for key, rows in next_obs.items()}
+        self._last_next_obs = {key: rows.tobytes() for key, rows in next_obs.items()}
         self._n_unannounced += self.n_envs
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
@@ -178,7 +184,8 @@ class RainbowReplayBuffer(ReplayBuffer):
         if self._n_unannounced:
             stop = self.pos * self.n_envs
             # The oldest row's predecessor is gone: the slots before it now hold the newest row.
-            self.steps[stop : stop + self.n_envs, LINKED].zero_()
+            if self.full:
+                self.steps[stop : stop + self.n_envs, LINKED].zero_()
             if self.priorities is not None:
                 start = stop - min(self._n_unannounced, self.capacity)
                 self.priorities.admit(max(start, 0), stop)
@@ -211,16 +218,16 @@ class RainbowReplayBuffer(ReplayBuffer):
             weights = known if weights is None else weights * known
         samples = Samples(
             self._join({key: store.observations(slots) for key, store in self.stores.items()}, env),
-            first[:, ACTION, None].long(),
+            column(first, ACTION).long(),
             self._join({key: store.next_observations(last_slots) for key, store in self.stores.items()}, env),
-            last[:, TERMINAL, None],
+            column(last, TERMINAL),
             returns,
             discounts,
             slots,
             weights,
             next_masks,
         )
-        if self.steps.device.type == self.device.type:
+        if self.steps.is_cpu == (self.device == CPU):
             return samples
         return Samples._make(move(field, self.device) for field in samples)
 
@@ -239,7 +246,7 @@ class RainbowReplayBuffer(ReplayBuffer):
         """Each window's first and last steps, its last slot, and its return and discount [B, 1]."""
         if self.n_steps == 1:
             steps = self.steps.index_select(0, slots)
-            rewards = self._normalized_rewards(steps[:, REWARD, None], env)
+            rewards = self._normalized_rewards(column(steps, REWARD), env)
             return steps, steps, slots, rewards, torch.full_like(rewards, self.gamma)
         offsets = torch.arange(self.n_steps, device=slots.device)
         window = torch.add(slots.unsqueeze(1), offsets, alpha=self.n_envs).remainder_(self.capacity)
@@ -258,19 +265,16 @@ class RainbowReplayBuffer(ReplayBuffer):
             return rewards
         return torch.as_tensor(self._normalize_reward(rewards.cpu().numpy(), env), device=rewards.device)
 
-    def _parts(self, whole: Any) -> Any:
-        """The (key, part) pairs of a space or an observation; anything but a Dict has one part."""
-        return whole.items() if isinstance(self.observation_space, spaces.Dict) else (("", whole),)
-
     def _as_rows(self, obs: Any) -> dict[str, np.ndarray]:
-        parts = dict(self._parts(obs))
         return {
-            key: np.ascontiguousarray(parts[key], store.obs_dtype).reshape(self.n_envs, *store.obs_shape)
+            key: np.ascontiguousarray(obs[key] if self._is_dict else obs, store.obs_dtype).reshape(
+                self.n_envs, *store.obs_shape
+            )
             for key, store in self.stores.items()
         }
 
     def _join(self, parts: dict[str, Tensor], env: VecNormalize | None) -> Any:
-        whole: Any = parts if isinstance(self.observation_space, spaces.Dict) else parts[""]
+        whole: Any = parts if self._is_dict else parts[""]
         if env is None:
             return whole
         arrays = map_parts(lambda part: part.cpu().numpy(), whole)

@@ -13,6 +13,7 @@ from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
 from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate
 from sb3_rainbow.runtime.host import keep_freed_memory
+from sb3_rainbow.runtime.optimizer import is_fused_adam
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
 
 
@@ -29,6 +30,7 @@ class Engine:
         if has_convolutions(policy.q_net):
             keep_freed_memory()
         self.n_unread = 0
+        self._on_cpu = self.device.type == "cpu"
         self._optimizer_state = policy.optimizer.state
         self._query: GraphedQuery | None = None
         self._update: GraphedUpdate | None = None
@@ -42,8 +44,14 @@ class Engine:
             and not (learner.online.is_stale() or learner.target.is_stale())
         )
 
+    def acts_on_weights_of(self, policy: RainbowPolicy) -> bool:
+        """Whether acting reads the policy's own weights on the CPU, so that it cannot be out of date."""
+        return self.learner.online.network is policy._modules["q_net"] and self._on_cpu
+
     def exploring_q_values(self, observations: Any) -> np.ndarray:
         """Q-values [n_envs, A] with each environment's own noise."""
+        if self._on_cpu:
+            return self._noisy_q_values(map_parts(torch.as_tensor, observations)).numpy()
         if not self.use_graphs:
             tensors = map_parts(lambda part: torch.as_tensor(part, device=self.device), observations)
             return self._noisy_q_values(tensors).cpu().numpy()
@@ -60,14 +68,13 @@ class Engine:
                 table.update(batch.slots.to(device), priorities.to(device))
 
         self.n_unread += 1
-        optimizer = self.learner.optimizer
+        optimizer = self.learner.stepper.optimizer
         if not (
             self.use_graphs
             and env is None
             and type(buffer) is RainbowReplayBuffer
             and buffer.steps.is_cuda
-            and type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
-            and optimizer.defaults["fused"]
+            and is_fused_adam(optimizer)
         ):
             update()
             return

@@ -1,6 +1,7 @@
 """Mixed precision without repeated casts: float32 weights, and a working copy that is cast once a change."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,10 +58,10 @@ class WorkingCopy:
         if self._casts:
             with torch.no_grad():
                 torch._foreach_copy_(self._casts, self._sources)  # type: ignore[arg-type]
-        self._seen = self._fingerprint()
+            self._seen = self._fingerprint()
 
     def is_stale(self) -> bool:
-        """Whether the master's weights were written, moved or frozen since `refresh`."""
+        """Whether the master's weights were moved or frozen, or written since they were last cast."""
         return self._seen != self._fingerprint()
 
     def backward(self, loss: Tensor) -> Tensor:
@@ -79,5 +80,6 @@ class WorkingCopy:
                 parameter.grad = view
         return self.gradients.dot(self.gradients).sqrt_()
 
-    def _fingerprint(self) -> list[tuple[int, int, bool]]:
-        return [(parameter.data_ptr(), parameter._version, parameter.requires_grad) for parameter in self.parameters]
+    def _fingerprint(self) -> list[Any]:
+        places = [(parameter.data_ptr(), parameter.requires_grad) for parameter in self.parameters]
+        return [places, [source._version for source in self._sources]]

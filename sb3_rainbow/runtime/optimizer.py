@@ -1,0 +1,66 @@
+"""An optimiser's step, with gradient clipping, that leaves the weights alone after a NaN."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def is_fused_adam(optimizer: torch.optim.Optimizer) -> bool:
+    return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and bool(optimizer.defaults["fused"])
+
+
+class Stepper:
+    """Steps ``optimizer``. Fused optimisers clip and skip in their one pass over the weights, with no host read."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, max_grad_norm: float) -> None:
+        self.optimizer: Any = optimizer
+        self.max_grad_norm = max_grad_norm
+        self._kernel_tensors: list[list[Tensor]] = []
+
+    def step(self, gradients: Tensor, norm: Tensor, skip: Tensor) -> None:
+        """``gradients`` is the memory of every weight's gradient. ``skip`` is 1.0 or 0.0."""
+        optimizer = self.optimizer
+        shrink = (norm / self.max_grad_norm).clamp_min_(1.0)
+        if self._is_listed() and self._is_unadorned():
+            self._call_kernel(shrink, skip)
+        elif optimizer.defaults.get("fused"):
+            optimizer.grad_scale, optimizer.found_inf = shrink, skip  # GradScaler's interface
+            optimizer.step()
+            del optimizer.grad_scale, optimizer.found_inf
+            if gradients.is_cpu and is_fused_adam(optimizer) and self._is_unadorned():
+                self._list_kernel_tensors()
+        elif not skip:
+            gradients.div_(shrink)
+            optimizer.step()
+
+    def _is_listed(self) -> bool:
+        """Whether the lists hold the optimiser's state, which a user may have cleared since."""
+        tensors = self._kernel_tensors
+        return bool(tensors) and self.optimizer.state[tensors[0][0]].get("step") is tensors[-1][0]
+
+    def _is_unadorned(self) -> bool:
+        optimizer = self.optimizer
+        has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+        group, *other_groups = optimizer.param_groups
+        return not (has_hooks or other_groups or group["amsgrad"] or "step" in vars(optimizer))
+
+    def _list_kernel_tensors(self) -> None:
+        """`Adam.step` lists these anew each time, which on a small network takes far longer than its kernel."""
+        weights = [weight for weight in self.optimizer.param_groups[0]["params"] if weight.grad is not None]
+        states = [self.optimizer.state[weight] for weight in weights]
+        self._counts = torch.stack([state["step"] for state in states])
+        for state, count in zip(states, self._counts, strict=True):
+            state["step"] = count
+        first, second, counts = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
+        self._kernel_tensors = [weights, [weight.grad for weight in weights], first, second, [], counts]
+
+    def _call_kernel(self, shrink: Tensor, skip: Tensor) -> None:
+        group = self.optimizer.param_groups[0]
+        decoupled = group.get("decoupled_weight_decay", type(self.optimizer) is torch.optim.AdamW)
+        kernel: Any = torch._fused_adamw_ if decoupled else torch._fused_adam_
+        options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        self._counts.add_(skip.logical_not())
+        beta1, beta2 = group["betas"]
+        with torch.no_grad():
+            kernel(*self._kernel_tensors, beta1=beta1, beta2=beta2, grad_scale=shrink, found_inf=skip, **options)
