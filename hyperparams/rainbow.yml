@@ -50,18 +50,21 @@ CartPole-v1:
 Acrobot-v1:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [128, 128], layer_norm: true}
-  n_envs: 3
+  n_envs: 4
   n_timesteps: 100_000
   normalize: {norm_reward: false}
   value_head: scalar
   loss: mse
+  double_q: false
   prioritized: false
   noisy: false
-  exploration_final_eps: 0.02
-  learning_rate: lin_1.5e-3
+  buffer_size: 30_000
+  learning_rate: lin_3e-3
   batch_size: 128
   train_freq: 1
   target_update_interval: 200
+  gamma: 0.98
+  n_steps: 2
 
 MountainCar-v0:
   policy: MlpPolicy

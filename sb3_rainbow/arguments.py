@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_rainbow.networks.encoders import DESIGNS
 from sb3_rainbow.networks.policies import RainbowPolicy
+from sb3_rainbow.observations import has_images
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
 
 if TYPE_CHECKING:
@@ -63,8 +64,9 @@ NETWORK_RULES = {
     "dueling": SWITCH,
     "noisy": SWITCH,
     "noisy_std": NOT_NEGATIVE,
-    "value_head": one_of("categorical", "scalar"),
+    "value_head": one_of("categorical", "scalar", "quantile", "implicit_quantile"),
     "n_atoms": whole(2),
+    "n_quantiles": whole(1),
     "v_min": optional(NUMBER),
     "v_max": optional(NUMBER),
     "loss": one_of("huber", "mse"),
@@ -96,6 +98,9 @@ RULES = NETWORK_RULES | {
     "per_alpha": NOT_NEGATIVE,
     "per_beta": FRACTION,
     "per_final_beta": FRACTION,
+    "munchausen": FRACTION,
+    "munchausen_temperature": Rule("a number above 0", lambda v: is_number(v) and v > 0),
+    "random_shift": whole(0),
     "precision": one_of("auto", "float32", "bfloat16"),
     "cuda_graphs": SWITCH,
 }
@@ -161,10 +166,18 @@ def check_buffer(model: "RainbowDQN", buffer_class: type) -> None:
         raise ValueError(f"{name} keeps no action masks, and this environment has them: leave replay_buffer_class out")
 
 
+def check_masks(model: "RainbowDQN") -> None:
+    if model.munchausen and model.uses_masks:
+        raise ValueError("munchausen does not work with action masks: replay keeps those of next observations only")
+
+
 def check_model(model: "RainbowDQN") -> None:
     check_values(vars(model), RULES)
     check_policy(model)
     check_buffer(model, model.replay_buffer_class or RainbowReplayBuffer)
+    check_masks(model)
+    if model.random_shift and not has_images(model.observation_space):
+        raise ValueError(f"random_shift needs images, not {model.observation_space}")
     if model.v_min is not None and model.v_max is not None and model.v_min >= model.v_max:
         raise ValueError(f"v_min ({model.v_min}) must be below v_max ({model.v_max})")
     if model.loss != "huber" and model.value_head != "scalar":

@@ -25,7 +25,7 @@ class GreedyPolicy(nn.Module):
 
     def __init__(self, model: RainbowDQN, env: VecEnv | None) -> None:
         super().__init__()
-        self.network = copy.deepcopy(model.q_net).cpu().eval()
+        self.network = copy.deepcopy(model.q_net).cpu().eval().requires_grad_(False)
         self.first_action = int(model.action_space.start)
         self.is_dict = isinstance(model.observation_space, spaces.Dict)
         self.seen_spaces = self.raw_spaces = named_spaces(model.observation_space)

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_rainbow import losses
+from sb3_rainbow.augmentation import shift_images
 from sb3_rainbow.networks.heads import Errors
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.runtime.optimizer import Stepper
@@ -45,12 +46,22 @@ def sample_batch(buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNo
     )
 
 
+class Settings(NamedTuple):
+    """The model's arguments that shape an update."""
+
+    double_q: bool
+    max_grad_norm: float
+    munchausen: float
+    munchausen_temperature: float
+    random_shift: int
+
+
 class Learner:
     """Updates a policy's online network, computing on working copies in ``dtype``."""
 
-    def __init__(self, policy: RainbowPolicy, double_q: bool, max_grad_norm: float, dtype: torch.dtype) -> None:
-        self.stepper = Stepper(policy.optimizer, max_grad_norm)
-        self.double_q = double_q
+    def __init__(self, policy: RainbowPolicy, settings: Settings, dtype: torch.dtype) -> None:
+        self.stepper = Stepper(policy.optimizer, settings.max_grad_norm)
+        self.settings = settings
         self.online = WorkingCopy(policy.q_net, dtype)
         self.target = WorkingCopy(policy.q_net_target, dtype)
         # Sums of the loss, the mean Q-value and the gradient's norm, for the host to read now and then.
@@ -70,20 +81,38 @@ class Learner:
 
     def errors(self, batch: Batch) -> tuple[Errors, Tensor]:
         """Per-sample errors, and the Q-values [B] of the actions taken. Each pass draws noise of its own."""
-        online, target = self.online.network, self.target.network
+        online, settings = self.online.network, self.settings
         head = online.head
         with torch.inference_mode():
-            next_inputs = online.prepare(batch.next_observations)
-            following = target.predictions(next_inputs, "shared")
-            # Double Q-learning is only the choice of which network picks the next action.
-            ranking = online.predictions(next_inputs, "shared") if self.double_q else following
-            following = losses.take_actions(following, losses.greedy_actions(head.expected(ranking), batch.next_masks))
+            following, returns = self._bootstrap(batch)
         if not online.is_plain:
             online.set_training_mode(True)
-        taken = losses.take_actions(online.predictions(online.prepare(batch.observations), "shared"), batch.actions)
+        predictions = online.predictions(self._inputs(batch.observations), "shared")
         if not online.is_plain:
             online.set_training_mode(False)
-        return head.errors(taken, following, batch.returns, batch.discounts), head.expected(taken.detach())
+        if settings.munchausen:
+            q_values, temperature = head.expected(predictions.detach()), settings.munchausen_temperature
+            returns = returns + settings.munchausen * losses.munchausen_term(q_values, batch.actions, temperature)
+        taken = losses.take_actions(predictions, batch.actions)
+        return head.errors(taken, following, returns, batch.discounts), head.expected(taken.detach())
+
+    def _bootstrap(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The target network's predictions [B, K] for what the agent does next, and the returns [B] to add to them."""
+        online, target, settings = self.online.network, self.target.network, self.settings
+        head, inputs = online.head, self._inputs(batch.next_observations)
+        following = target.predictions(inputs, "shared")
+        # Double Q-learning is only the choice of which network picks the next action.
+        ranking = head.expected(online.predictions(inputs, "shared") if settings.double_q else following)
+        if not settings.munchausen:
+            return losses.take_actions(following, losses.greedy_actions(ranking, batch.next_masks)), batch.returns
+        policy, entropy_bonus = losses.soft_policy(ranking, settings.munchausen_temperature)
+        return head.mix(following, policy), batch.returns + batch.discounts * entropy_bonus
+
+    def _inputs(self, observations: Any) -> Any:
+        online = self.online.network
+        if self.settings.random_shift:
+            observations = shift_images(observations, online.observation_space, self.settings.random_shift)
+        return online.prepare(observations)
 
     @torch.no_grad()
     def sync_target(self, tau: float) -> None:

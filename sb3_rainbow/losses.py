@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def greedy_actions(q_values: Tensor, masks: Tensor | None) -> Tensor:
@@ -50,6 +51,29 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
 def entropy(probabilities: Tensor) -> Tensor:
     """Per-sample entropy [B] of probabilities [B, K]."""
     return -(probabilities * probabilities.clamp_min(1e-30).log()).sum(dim=-1)
+
+
+def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor) -> Tensor:
+    """Per-sample loss [B] of quantiles [B, K], at fractions [B, K] or [K], against equally likely targets [B, N].
+
+    It sums over the quantiles and averages over the targets, with kappa 1 (Dabney et al. 2018, equation 10).
+    """
+    quantiles, targets = torch.broadcast_tensors(quantiles.unsqueeze(2), targets.unsqueeze(1))
+    fractions = fractions.unsqueeze(-1)
+    weights = torch.where(targets < quantiles, 1 - fractions, fractions)
+    return (weights * F.smooth_l1_loss(quantiles, targets, reduction="none")).sum(dim=(1, 2)) / targets.shape[2]
+
+
+def soft_policy(q_values: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """softmax(Q / temperature) [B, A], and its entropy times the temperature [B]."""
+    policy = (q_values / temperature).softmax(dim=1)
+    return policy, temperature * entropy(policy)
+
+
+def munchausen_term(q_values: Tensor, actions: Tensor, temperature: float) -> Tensor:
+    """The temperature times each action's log-probability in `soft_policy`, from -1 to 0 (Vieillard et al. 2020)."""
+    log_policy = (q_values / temperature).log_softmax(dim=1)
+    return (temperature * log_policy.gather(1, actions.unsqueeze(1)).squeeze(1)).clamp_min_(-1)
 
 
 def batch_loss(losses: Tensor, weights: Tensor | None) -> Tensor:

@@ -44,13 +44,17 @@ class RainbowDQN(TrainingLoop):
     :param per_alpha: The priority exponent; 0 samples uniformly
     :param per_beta: The importance-weight exponent at the start of training
     :param per_final_beta: The same at its end
-    :param value_head: "categorical" (C51) or "scalar"
+    :param value_head: "categorical" (C51), "scalar", "quantile" (QR-DQN) or "implicit_quantile" (IQN)
     :param n_atoms: The number of returns that a distribution tells apart
     :param v_min: The lowest atom; None finds it from the returns, and moves it when lower ones turn up
     :param v_max: The highest atom, likewise
+    :param n_quantiles: The quantile heads' number of quantiles
     :param noisy: Whether the fully connected layers explore with noise of learned size
     :param noisy_std: The noise's starting size, the paper's sigma0
     :param loss: The scalar head's loss: "huber" or "mse"
+    :param munchausen: The weight of the taken action's log-probability in Munchausen targets; 0 is off
+    :param munchausen_temperature: The temperature of their softmax policy, in units of reward
+    :param random_shift: The most pixels by which replayed images are shifted; 0 is off
     :param precision: "float32", "bfloat16", or "auto": bfloat16 for images where the hardware has it
     :param cuda_graphs: Whether to replay acting and updates as CUDA graphs on a GPU
     """
@@ -100,9 +104,13 @@ class RainbowDQN(TrainingLoop):
         n_atoms: int = 51,
         v_min: float | None = None,
         v_max: float | None = None,
+        n_quantiles: int = 32,
         noisy: bool = True,
         noisy_std: float = 0.5,
         loss: str = "huber",
+        munchausen: float = 0.0,
+        munchausen_temperature: float = 0.03,
+        random_shift: int = 0,
         precision: str = "auto",
         cuda_graphs: bool = False,
     ) -> None:
@@ -151,7 +159,10 @@ class RainbowDQN(TrainingLoop):
         self.prioritized = own_buffer if prioritized is None else prioritized
         self.per_alpha, self.per_beta, self.per_final_beta = per_alpha, per_beta, per_final_beta
         self.value_head, self.n_atoms, self.v_min, self.v_max, self.loss = value_head, n_atoms, v_min, v_max, loss
+        self.n_quantiles = n_quantiles
         self.noisy, self.noisy_std = noisy, noisy_std
+        self.munchausen, self.munchausen_temperature = munchausen, munchausen_temperature
+        self.random_shift = random_shift
         self.precision, self.cuda_graphs = precision, cuda_graphs
         self.uses_masks = masks.has_masks(self.env)
         if _init_setup_model:
@@ -234,7 +245,10 @@ class RainbowDQN(TrainingLoop):
         return q_values if is_batch else q_values[0]
 
     def value_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        """The returns' atoms and their probabilities. Those are shaped as `q_values`, with a last axis of atoms."""
+        """The returns' atoms and their probabilities. Those are shaped as `q_values`, with a last axis of atoms.
+
+        C51's atoms are one row for all. A quantile head's are its sorted quantiles, shaped as the probabilities.
+        """
         predictions, is_batch = self._predictions(observation, "off")
         atoms, probabilities = self.q_net.head.distribution(predictions if is_batch else predictions[0])
         return atoms.cpu().numpy().copy(), probabilities.cpu().numpy()

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_rainbow import arguments, masks
 from sb3_rainbow.acting import epsilon_greedy, random_actions
-from sb3_rainbow.learner import Batch, sample_batch
+from sb3_rainbow.learner import Batch, Settings, sample_batch
 from sb3_rainbow.networks.heads import CategoricalHead
 from sb3_rainbow.networks.policies import QNetwork, RainbowPolicy
 from sb3_rainbow.observations import require_finite
@@ -30,6 +31,8 @@ from sb3_rainbow.support import fit_support
 REVIEW_INTERVAL = 50
 # The clipped share of the targets' mass at which a fixed value range earns a warning.
 CLIPPING_THAT_MATTERS = 0.05
+
+read_engine_settings = attrgetter("policy", "precision", "cuda_graphs", *Settings._fields)
 
 
 @dataclass
@@ -50,13 +53,10 @@ class TrainingLoop(DQN):
     policy: RainbowPolicy
     q_net: QNetwork  # type: ignore[assignment]
     action_space: spaces.Discrete
-    double_q: bool
     per_beta: float
     per_final_beta: float
     v_min: float | None
     v_max: float | None
-    precision: str
-    cuda_graphs: bool
     uses_masks: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -76,7 +76,7 @@ class TrainingLoop(DQN):
 
     @property
     def engine(self) -> Engine:
-        settings = (self.policy, self.double_q, self.max_grad_norm, self.precision, self.cuda_graphs)
+        settings = read_engine_settings(self)
         if self._engine is None or not self._engine.is_current(*settings):
             self._engine = Engine(*settings)
         return self._engine
@@ -115,6 +115,7 @@ class TrainingLoop(DQN):
         buffer: Any = self.replay_buffer
         self.uses_masks = masks.has_masks(self.env)
         arguments.check_buffer(self, type(buffer))  # type: ignore[arg-type]
+        arguments.check_masks(self)  # type: ignore[arg-type]
         planned = 0 if reset_num_timesteps else self._total_timesteps
         # Under `optimize_memory_usage`, the off-policy version writes into arrays that only SB3's buffers have.
         base: Any = super() if not isinstance(buffer, RainbowReplayBuffer) else super(OffPolicyAlgorithm, self)

@@ -30,6 +30,14 @@ ALL_ON = {
     "value_head": "categorical",
     "noisy": True,
 }
+HEADS = ["scalar", "categorical", "quantile", "implicit_quantile"]
+SUCCESSOR = {
+    "value_head": "implicit_quantile",
+    "n_quantiles": 4,
+    "munchausen": 0.9,
+    "random_shift": 2,
+    "policy_kwargs": {"encoder": "impala"},
+}
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (4, 40, 40), np.uint8)
 DICT = spaces.Dict({"image": IMAGE, "vector": VECTOR, "choice": spaces.Discrete(3)})

@@ -6,7 +6,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
-from tasks import Noise, small_model, weights_of
+from tasks import HEADS, Masked, Noise, small_model, weights_of
 
 from sb3_rainbow import arguments
 
@@ -27,6 +27,9 @@ def test_a_wrong_argument_is_named_with_what_is_allowed(name, value):
         ({"batch_size": True}, "batch_size must be an integer"),
         ({"seed": -1}, "seed must be"),
         ({"value_head": "c51"}, "'categorical', 'scalar'"),
+        ({"munchausen": 0.9, "env": Masked()}, "munchausen does not work with action masks"),
+        ({"munchausen_temperature": 0}, "munchausen_temperature must be a number above 0"),
+        ({"random_shift": 4}, "random_shift needs images"),
         ({"v_min": 1, "v_max": 1}, "must be below v_max"),
         ({"loss": "mse"}, 'needs value_head="scalar"'),
         ({"policy_kwargs": {"dueling": False}}, "move it out of policy_kwargs"),
@@ -81,7 +84,7 @@ def test_a_bad_number_from_the_environment_stops_training_before_it_is_stored(wh
     assert weights_of(model).isfinite().all()
 
 
-@pytest.mark.parametrize("value_head", ["scalar", "categorical"])
+@pytest.mark.parametrize("value_head", HEADS)
 @pytest.mark.parametrize("optimizer_class", [torch.optim.Adam, torch.optim.RMSprop])
 def test_a_nan_loss_reaches_neither_weights_nor_priorities(value_head, optimizer_class):
     model = small_model(value_head=value_head, policy_kwargs={"optimizer_class": optimizer_class}).learn(60)

@@ -19,6 +19,12 @@ def test_an_episode_is_drawn(model, name, n_axes, tmp_path):
     assert image.std() > 10
 
 
+def test_quantiles_are_drawn(tmp_path):
+    model = small_model(make_vec_env("Masked-v0"), value_head="implicit_quantile").learn(40)
+    record_beliefs(model, model.env, tmp_path / "a.png")
+    assert iio.imread(tmp_path / "a.png")[:, 320:].std() > 10
+
+
 def test_each_frame_has_its_own_states_distribution(model):
     for frame, _, probabilities, _ in play(model, model.env, 10, True):
         state = [0, 1] if frame.any() else [1, 0]

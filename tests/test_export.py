@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from tasks import ALL_OFF, IMAGE, VECTOR, Masked, Noise, small_model
+from tasks import ALL_OFF, IMAGE, SUCCESSOR, VECTOR, Masked, Noise, small_model
 
 from sb3_rainbow import export_onnx
 
@@ -39,6 +39,9 @@ def batch_of(space, size):
         ("MlpPolicy", VECTOR, ALL_OFF),
         ("CnnPolicy", IMAGE, {"policy_kwargs": {"encoder": "small"}}),
         ("MultiInputPolicy", MIXED, {}),
+        ("MlpPolicy", VECTOR, {"value_head": "quantile"}),
+        ("MlpPolicy", VECTOR, {"value_head": "implicit_quantile", "dueling": False}),
+        ("CnnPolicy", IMAGE, SUCCESSOR),
     ],
 )
 def test_same_actions_and_q_values_for_any_batch(policy, space, settings, tmp_path):

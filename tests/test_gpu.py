@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
-from tasks import ALL_OFF, ALL_ON, POLICIES, Chain, Masked, Noise, python, small_model, weights_of
+from tasks import ALL_OFF, ALL_ON, POLICIES, SUCCESSOR, Chain, Masked, Noise, python, small_model, weights_of
 
 from sb3_rainbow.replay import memory
 
@@ -67,6 +67,13 @@ def test_graphs_follow_a_moving_range_and_swapped_parameters():
 
     eager, graphed = eager_and_graphed(train)
     assert graphed.q_net.head.atoms[-1] >= 10
+    torch.testing.assert_close(weights_of(graphed), weights_of(eager), rtol=0, atol=1e-5)
+
+
+def test_graphs_match_eager_for_the_successors_parts():
+    eager, graphed = eager_and_graphed(
+        lambda **kwargs: small_model(policy="CnnPolicy", learning_rate=2.0**-14, **SUCCESSOR, **kwargs).learn(200)
+    )
     torch.testing.assert_close(weights_of(graphed), weights_of(eager), rtol=0, atol=1e-5)
 
 

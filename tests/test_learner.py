@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import NatureCNN
-from tasks import ALL_OFF, IMAGE, POLICIES, Noise, small_model, weights_of
+from tasks import ALL_OFF, HEADS, IMAGE, POLICIES, SUCCESSOR, Noise, small_model, weights_of
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,8 +18,6 @@ from sb3_rainbow import RainbowDQN, losses
 from sb3_rainbow.learner import Batch, sample_batch
 from sb3_rainbow.networks import layers
 from sb3_rainbow.networks.encoders import CENTRED_GAIN, DESIGNS, ImageEncoder
-
-HEADS = ["scalar", "categorical"]
 
 
 def set_q_values(network, q_values):
@@ -32,9 +30,9 @@ def set_q_values(network, q_values):
     output.load_state_dict({"weight": torch.zeros_like(output.weight), "bias": q_values.flatten()})
 
 
-def mean_target(value_head, online, target, reward=0.0, discount=0.9, mask=None, double_q=False):
+def mean_target(value_head, online, target, reward=0.0, discount=0.9, mask=None, **settings):
     """The mean of the target that an update learns towards."""
-    settings = ALL_OFF | {"value_head": value_head, "double_q": double_q, "v_min": 0, "v_max": 10, "n_atoms": 11}
+    settings = ALL_OFF | {"value_head": value_head, "v_min": 0, "v_max": 10, "n_atoms": 11} | settings
     model = small_model(Noise(action_space=spaces.Discrete(len(online))), policy_kwargs={"net_arch": []}, **settings)
     set_q_values(model.q_net, online)
     set_q_values(model.q_net_target, target)
@@ -62,6 +60,22 @@ def test_masked_target(value_head, double_q):
     q = [1, 9, 3]
     assert mean_target(value_head, q, q, mask=[1, 0, 1], double_q=double_q) == pytest.approx(2.7)
     assert mean_target(value_head, q, q, 0.25, 0.0, mask=[0, 0, 0], double_q=double_q) == 0.25
+
+
+@pytest.mark.parametrize("value_head", HEADS)
+@pytest.mark.parametrize(
+    ("online", "double_q", "expected"),
+    [
+        # The target network's policy is softmax([1, 2]) = [0.2689, 0.7311], and its soft value log(e + e^2) = 2.3133.
+        ([3, 3], False, 0.25 + 0.5 * -0.6931 + 0.9 * 2.3133),
+        ([0, 9], False, 0.25 + 0.5 * -1 + 0.9 * 2.3133),
+        # The online network's even policy averages the values, and has an entropy of log 2.
+        ([3, 3], True, 0.25 + 0.5 * -0.6931 + 0.9 * (1.5 + 0.6931)),
+    ],
+)
+def test_munchausen_target(value_head, online, double_q, expected):
+    settings = {"munchausen": 0.5, "munchausen_temperature": 1, "double_q": double_q}
+    assert mean_target(value_head, online, [1, 2], 0.25, **settings) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("max_grad_norm", [10, 0.01])
@@ -102,8 +116,12 @@ def test_each_pass_of_each_update_has_its_own_noise(monkeypatch):
     assert len({tuple(draw.flatten().tolist()) for draw in draws}) == len(draws) == 6
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-def test_an_update_reads_nothing_on_the_host(policy):
+@pytest.mark.parametrize(
+    ("policy", "settings"),
+    [*((policy, {}) for policy in POLICIES), ("CnnPolicy", SUCCESSOR)],
+    ids=[*POLICIES, "successor"],
+)
+def test_an_update_reads_nothing_on_the_host(policy, settings):
     class Operations(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
             names.add(operation.__name__.split(".")[0])
@@ -115,7 +133,7 @@ def test_an_update_reads_nothing_on_the_host(policy):
         if policy == "MultiInputPolicy"
         else POLICIES[policy]
     )
-    model, names = small_model(Noise(space), policy).learn(60), set()
+    model, names = small_model(Noise(space), policy, **settings).learn(60), set()
     engine = model.engine
     with Operations():
         engine.update(model.replay_buffer, 8, 0.99, None)
@@ -123,7 +141,7 @@ def test_an_update_reads_nothing_on_the_host(policy):
     assert not names & {"_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "equal"}
 
 
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("design", [name for name, design in DESIGNS.items() if not design.residual])
 @pytest.mark.parametrize("shape", [(4, 84, 84), (3, 61, 70)])
 def test_patches_give_the_plain_convolutions(design, shape):
     encoder = ImageEncoder(spaces.Box(0, 255, shape, np.uint8), design)

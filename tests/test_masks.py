@@ -9,8 +9,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv
-from tasks import ALL_OFF, Masked, Noise, small_model
-from test_learner import HEADS, set_q_values
+from tasks import ALL_OFF, HEADS, Masked, Noise, small_model
+from test_learner import set_q_values
 from test_replay import everything
 
 from sb3_rainbow import RainbowDQN

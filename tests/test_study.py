@@ -110,6 +110,12 @@ def test_an_ablation_leaves_one_component_at_a_time_out_of_all_six(env):
     assert len(changed[6]) == 6
 
 
+def test_variants_take_the_studys_recipe_file_unless_they_name_one():
+    variants = [*plan.ablations("rainbow_paper.yml")[:2], plan.parse_variant(["a", "gamma:0.5"], "rainbow_paper.yml")]
+    variants.append(plan.parse_variant(["b", "rainbow_btr.yml"], "rainbow_paper.yml"))
+    assert [job.recipe["batch_size"] for job in jobs(variants, env="ALE/Qbert-v5")] == [32, 32, 32, 256]
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [

@@ -1,5 +1,6 @@
 """Encoders: observations as replay stores them, to features."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sb3_rainbow.networks.impala import make_stage
 from sb3_rainbow.networks.layers import Linear
 
 
@@ -16,12 +18,14 @@ class Design(NamedTuple):
     convolutions: tuple[tuple[int, int, int], ...]  # channels, kernel, stride
     hidden_units: int
     normalized: bool = False  # centre each image on its mean, and layer-normalise the features
+    residual: bool = False  # pad each convolution, and follow it with one of IMPALA's stages
 
 
 DESIGNS = {
     "nature": Design(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
     "data_efficient": Design(((32, 5, 5), (64, 5, 5)), 256),
     "small": Design(((16, 4, 4), (32, 3, 2), (32, 4, 2)), 128, normalized=True),
+    "impala": Design(((32, 3, 1), (64, 3, 1), (64, 3, 1)), 512, residual=True),
 }
 # Sprites differ from the background by a fraction of the pixel range.
 CENTRED_GAIN = 4.0
@@ -76,10 +80,16 @@ class ImageEncoder(Encoder):
         if len(observation_space.shape) != 3:
             raise ValueError(f"CnnPolicy needs images, not {observation_space}: use MlpPolicy")
         channels, height, width = observation_space.shape
-        convolutions = []
-        for out_channels, kernel, stride in self.design.convolutions:
-            convolutions.append(nn.Conv2d(channels, out_channels, kernel, stride))
-            channels, height, width = out_channels, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        convolutions, stages = [], list[nn.Module]()
+        for depth, (out_channels, kernel, stride) in enumerate(self.design.convolutions, start=1):
+            convolutions.append(nn.Conv2d(channels, out_channels, kernel, stride, int(self.design.residual)))
+            channels, is_last = out_channels, depth == len(self.design.convolutions)
+            if self.design.residual:
+                stages.append(make_stage(channels, is_last))
+                height, width = (math.ceil(size / (4 if is_last else 2)) for size in (height, width))
+            else:
+                stages.append(nn.ReLU(inplace=True))
+                height, width = ((size - kernel) // stride + 1 for size in (height, width))
             if min(height, width) < 1:
                 raise ValueError(
                     f"Images of shape {observation_space.shape} are too small for encoder={design!r}: "
@@ -87,6 +97,7 @@ class ImageEncoder(Encoder):
                 )
         super().__init__(observation_space, channels * height * width)
         self.convolutions = nn.ModuleList(convolutions)
+        self.stages = nn.ModuleList(stages)
         self.norm = nn.LayerNorm(self.features_dim) if self.design.normalized else nn.Identity()
         self.patch_size = self.design.convolutions[0][2]
 
@@ -104,9 +115,11 @@ class ImageEncoder(Encoder):
         # A strided convolution of few channels is slow; over patches, the same one has stride 1 and many channels.
         # Scaling its weights saves a pass over the pixels.
         gain = (CENTRED_GAIN if self.design.normalized else 1.0) / pixel_range
-        features = F.conv2d(prepared, F.pixel_unshuffle(first.weight, self.patch_size) * gain, first.bias).relu_()
-        for convolution in others:
-            features = convolution(features).relu_()
+        weight = F.pixel_unshuffle(first.weight, self.patch_size) * gain
+        first_stage, *other_stages = self.stages
+        features = first_stage(F.conv2d(prepared, weight, first.bias, padding=first.padding))
+        for convolution, stage in zip(others, other_stages, strict=True):
+            features = stage(convolution(features))
         return self.norm(features.flatten(1))
 
     def forward(self, observations: Tensor) -> Tensor:

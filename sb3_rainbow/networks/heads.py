@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from sb3_rainbow import losses
 from sb3_rainbow.networks.layers import Noise, QLayers
 
+N_COSINES = 64
+
 
 class Errors(NamedTuple):
     """Per-sample losses [B] to descend, and the priorities [B] that they earn."""
@@ -19,13 +21,17 @@ class Errors(NamedTuple):
 
 
 class Head(nn.Module, ABC):
-    """Reads predictions [..., K]: ``n_outputs`` numbers for each action."""
+    """Makes predictions [..., K] of ``n_outputs`` numbers for each action, and reads them."""
 
     n_outputs: int
 
     def predict(self, layers: QLayers, features: Tensor, noise: Noise) -> Tensor:
         """Predictions [B, A, K] for features [B, F]."""
         return layers(features, noise)
+
+    def mix(self, predictions: Tensor, policy: Tensor) -> Tensor:
+        """What predictions [B, A, K] come to, as [B, K], when actions have the probabilities [B, A]."""
+        return (predictions * policy.unsqueeze(2)).sum(dim=1)
 
     @abstractmethod
     def expected(self, predictions: Tensor) -> Tensor:
@@ -53,7 +59,7 @@ class ScalarHead(Head):
         return predictions.squeeze(-1)
 
     def distribution(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
-        raise ValueError('value_head="scalar" learns no distribution: use q_values(), or value_head="categorical"')
+        raise ValueError('value_head="scalar" learns no distribution: use q_values(), or another value_head')
 
     def errors(self, taken: Tensor, following: Tensor, returns: Tensor, discounts: Tensor) -> Errors:
         values, targets = taken.squeeze(1), torch.addcmul(returns, discounts, following.squeeze(1))
@@ -80,6 +86,9 @@ class CategoricalHead(Head):
         self.register_buffer("clipped", torch.zeros(2), persistent=False)
         self.register_buffer("extremes", torch.zeros(2), persistent=False)
 
+    def mix(self, predictions: Tensor, policy: Tensor) -> Tensor:
+        return super().mix(predictions.softmax(dim=-1), policy).log()
+
     def expected(self, predictions: Tensor) -> Tensor:
         return (predictions.softmax(dim=-1) * self.atoms).sum(dim=-1)
 
@@ -95,3 +104,59 @@ class CategoricalHead(Head):
         cross_entropy = losses.cross_entropy(taken, target)
         # The KL divergence, as in the paper: cross-entropy would favour states that are merely random.
         return Errors(cross_entropy, (cross_entropy.detach() - losses.entropy(target)).clamp_min_(0))
+
+
+class QuantileHead(Head):
+    """QR-DQN: the returns at the middles of equally likely shares (Dabney et al. 2018a)."""
+
+    midpoints: Tensor
+
+    def __init__(self, n_quantiles: int) -> None:
+        super().__init__()
+        self.n_outputs = n_quantiles
+        self.register_buffer("midpoints", (torch.arange(n_quantiles) + 0.5) / n_quantiles, persistent=False)
+
+    def split(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
+        """The quantiles, and the fractions that they stand for."""
+        return predictions, self.midpoints
+
+    def expected(self, predictions: Tensor) -> Tensor:
+        return self.split(predictions)[0].mean(dim=-1)
+
+    def distribution(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
+        atoms = self.split(predictions)[0].sort(dim=-1).values
+        return atoms, torch.full_like(atoms, 1 / atoms.shape[-1])
+
+    def errors(self, taken: Tensor, following: Tensor, returns: Tensor, discounts: Tensor) -> Errors:
+        targets = losses.bellman(returns, discounts, self.split(following)[0])
+        loss = losses.quantile_huber(*self.split(taken), targets)
+        return Errors(loss, loss.detach())
+
+
+class ImplicitQuantileHead(QuantileHead):
+    """IQN: the layers answer for any fraction, which scales the streams' inputs (Dabney et al. 2018b).
+
+    A prediction is the quantiles followed by their fractions. With noise off, those are QR-DQN's midpoints.
+    """
+
+    frequencies: Tensor
+
+    def __init__(self, n_quantiles: int, stream_inputs: int) -> None:
+        super().__init__(n_quantiles)
+        self.n_outputs = 1
+        self.embedding = nn.Linear(N_COSINES, stream_inputs)
+        self.register_buffer("frequencies", torch.pi * torch.arange(N_COSINES), persistent=False)
+
+    def predict(self, layers: QLayers, features: Tensor, noise: Noise) -> Tensor:
+        fractions = self.midpoints.view(-1, 1, 1)
+        if noise != "off":
+            # One draw from each of the equal shares: as uniform as free draws, with less variance.
+            draws = torch.rand(len(fractions), len(features), 1, device=features.device)
+            fractions = fractions + (draws - 0.5) / len(fractions)
+        scales = self.embedding((fractions * self.frequencies).cos()).relu()
+        quantiles = layers(features, noise, scales).squeeze(3)
+        return torch.cat((quantiles, fractions.expand_as(quantiles))).permute(1, 2, 0)
+
+    def split(self, predictions: Tensor) -> tuple[Tensor, Tensor]:
+        quantiles, fractions = predictions.chunk(2, dim=-1)
+        return quantiles, fractions.detach()

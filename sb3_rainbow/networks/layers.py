@@ -50,7 +50,7 @@ class NoisyLinear(Linear):
             return F.linear(inputs, weight, bias)
         noise_in, noise_out = cast(next(noise), weight.dtype), cast(next(noise), weight.dtype)
         # Two orders of one sum. A second matrix product beats a noisy weight matrix unless the batch is large.
-        if len(noise_in) == 1 and len(inputs) * inputs.element_size() >= LARGE_BATCH_BYTES:
+        if noise_in.shape[0] == 1 and inputs.nbytes // inputs.shape[-1] >= LARGE_BATCH_BYTES:
             weight = torch.addcmul(weight, self.weight_sigma, noise_out.T * noise_in)
             return F.linear(inputs, weight, torch.addcmul(bias, self.bias_sigma, noise_out[0]))
         spread = F.linear(inputs * noise_in, self.weight_sigma, self.bias_sigma)
@@ -65,7 +65,7 @@ def make_linear(in_features: int, out_features: int, noisy_std: float | None) ->
 
 def merge_streams(value: Tensor, advantages: Tensor) -> Tensor:
     """Value [B, 1, K] plus advantages [B, A, K] centred over the actions (Wang et al. 2016)."""
-    return advantages + (value - advantages.mean(dim=1, keepdim=True))
+    return advantages + (value - advantages.mean(dim=-2, keepdim=True))
 
 
 class Dueling(nn.Module):
@@ -82,9 +82,9 @@ class Dueling(nn.Module):
         self.split = split
 
     def forward(self, hidden: Tensor, noise: NoiseVectors = None) -> Tensor:
-        for_value, for_advantage = hidden.chunk(2, dim=1) if self.split else (hidden, hidden)
-        value = self.value.forward(for_value, noise).unsqueeze(1)
-        return merge_streams(value, self.advantage.forward(for_advantage, noise).unflatten(1, self.shape))
+        for_value, for_advantage = hidden.chunk(2, dim=-1) if self.split else (hidden, hidden)
+        value = self.value.forward(for_value, noise).unsqueeze(-2)
+        return merge_streams(value, self.advantage.forward(for_advantage, noise).unflatten(-1, self.shape))
 
 
 TAKE_NOISE = (Linear, Dueling)
@@ -109,9 +109,10 @@ class QLayers(nn.Sequential):
         layer_norm: bool,
     ) -> None:
         super().__init__()
-        width = features_dim
+        width, self.stream_start = features_dim, 0
         for depth, units in enumerate(net_arch, start=1):
             in_stream = depth == len(net_arch)
+            self.stream_start = len(self)
             total_units = 2 * units if dueling and in_stream else units
             self.append(make_linear(width, total_units, noisy_std if in_stream else None))
             if layer_norm:
@@ -132,14 +133,17 @@ class QLayers(nn.Sequential):
     def output(self) -> nn.Module:
         return self[-1]
 
-    def forward(self, features: Tensor, noise: Noise = "off") -> Tensor:
+    def forward(self, features: Tensor, noise: Noise = "off", scales: Tensor | None = None) -> Tensor:
+        """With ``scales`` [N, B or 1, width], the streams run on N scaled copies of their input: [N, B, A, K]."""
         vectors = None
         if noise != "off" and self.noise_sizes:
             rows = len(features) if noise == "per_row" else 1
             raw = torch.randn(rows, sum(self.noise_sizes), device=features.device)
             vectors = iter(scale_noise(raw).split_with_sizes(self.noise_sizes, dim=1))
-        for layer in self:
+        for index, layer in enumerate(self):
+            if scales is not None and index == self.stream_start:
+                features = features * cast(scales, features.dtype)
             # `Module.__call__` is there to run hooks, and takes as long as a small layer.
             call = layer if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks else layer.forward
             features = call(features, vectors) if isinstance(layer, TAKE_NOISE) else call(features)
-        return features.view(-1, *self.shape)
+        return features if isinstance(layer, Dueling) else features.view(*features.shape[:-1], *self.shape)

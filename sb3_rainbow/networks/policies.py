@@ -13,7 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor, nn
 
 from sb3_rainbow.networks.encoders import DESIGNS, DictEncoder, Encoder, ImageEncoder, preprocess
-from sb3_rainbow.networks.heads import CategoricalHead, Head, ScalarHead
+from sb3_rainbow.networks.heads import CategoricalHead, Head, ImplicitQuantileHead, QuantileHead, ScalarHead
 from sb3_rainbow.networks.layers import Noise, QLayers
 
 # These neither read the host nor behave differently in training and evaluation.
@@ -82,7 +82,7 @@ def keep_kernel_choice(optimizer: torch.optim.Optimizer, state: dict[str, Any]) 
 class RainbowPolicy(DQNPolicy):
     """The online and target networks and their optimiser. It takes `DQNPolicy`'s arguments, and:
 
-    :param encoder: The convolutions for images: "nature", "data_efficient" or "small"
+    :param encoder: The convolutions for images: "nature", "data_efficient", "small" or "impala"
     :param layer_norm: Whether to normalise each hidden layer
 
     `RainbowDQN` passes the remaining arguments on from its own.
@@ -114,6 +114,7 @@ class RainbowPolicy(DQNPolicy):
         noisy_std: float = 0.5,
         value_head: str = "categorical",
         n_atoms: int = 51,
+        n_quantiles: int = 32,
         v_min: float | None = None,
         v_max: float | None = None,
         loss: str = "huber",
@@ -140,6 +141,7 @@ class RainbowPolicy(DQNPolicy):
             "noisy_std": noisy_std,
             "value_head": value_head,
             "n_atoms": n_atoms,
+            "n_quantiles": n_quantiles,
             "v_min": v_min,
             "v_max": v_max,
             "loss": loss,
@@ -167,14 +169,20 @@ class RainbowPolicy(DQNPolicy):
         self.optimizer = self.optimizer_class(self.q_net.parameters(), lr=lr_schedule(1), **options)  # type: ignore[call-arg]
         self.optimizer.register_load_state_dict_pre_hook(keep_kernel_choice)
 
-    def make_head(self) -> Head:
+    def make_head(self, features_dim: int) -> Head:
         settings = self.settings
-        if settings["value_head"] == "scalar":
-            return ScalarHead(settings["loss"])
+        match settings["value_head"]:
+            case "scalar":
+                return ScalarHead(settings["loss"])
+            case "quantile":
+                return QuantileHead(settings["n_quantiles"])
+            case "implicit_quantile":
+                return ImplicitQuantileHead(settings["n_quantiles"], [features_dim, *self.net_arch[:-1]][-1])
         return CategoricalHead(settings["n_atoms"], settings["v_min"], settings["v_max"])
 
     def make_q_net(self) -> QNetwork:  # type: ignore[override]
-        extractor, head, settings = self.make_features_extractor(), self.make_head(), self.settings
+        extractor, settings = self.make_features_extractor(), self.settings
+        head = self.make_head(extractor.features_dim)
         layers = QLayers(
             extractor.features_dim,
             self.net_arch,

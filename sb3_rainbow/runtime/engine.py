@@ -7,7 +7,7 @@ import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_rainbow.learner import Learner, sample_batch
+from sb3_rainbow.learner import Learner, Settings, sample_batch
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
@@ -20,12 +20,10 @@ from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
 class Engine:
     """All that training derives from a policy. It is never saved, and is made anew when it is not `current`."""
 
-    def __init__(
-        self, policy: RainbowPolicy, double_q: bool, max_grad_norm: float, precision: str, cuda_graphs: bool
-    ) -> None:
-        self.made_from = (policy, double_q, max_grad_norm, precision, cuda_graphs)
+    def __init__(self, policy: RainbowPolicy, precision: str, cuda_graphs: bool, *settings: Any) -> None:
+        self.made_from = (policy, precision, cuda_graphs, *settings)
         self.device = policy.device
-        self.learner = Learner(policy, double_q, max_grad_norm, choose_dtype(precision, policy.q_net))
+        self.learner = Learner(policy, Settings(*settings), choose_dtype(precision, policy.q_net))
         self.use_graphs = cuda_graphs and self.device.type == "cuda" and policy.q_net.is_plain
         if has_convolutions(policy.q_net):
             keep_freed_memory()

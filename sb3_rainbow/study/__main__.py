@@ -21,6 +21,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m sb3_rainbow.study", description=__doc__)
     add = parser.add_argument
     add("--env", nargs="+", action="extend", required=True, help="environment ids")
+    add("-conf", "--conf-file", help="the .yml recipe file for Rainbow and its variants (default: rainbow.yml)")
     add("--ablate", action="store_true", help="add each component left out, and plain DQN")
     add(
         "--variant",
@@ -57,8 +58,9 @@ def main() -> int:
     try:
         for package in args.gym_packages:
             importlib.import_module(package)
-        variants = plan.ablations() if args.ablate else [plan.Variant("Rainbow")]
-        variants += [*map(plan.parse_variant, args.variant), *(plan.Variant(f"zoo {algo}", algo) for algo in args.algo)]
+        variants = plan.ablations(args.conf_file) if args.ablate else [plan.parse_variant(["Rainbow"], args.conf_file)]
+        variants += [plan.parse_variant(words, args.conf_file) for words in args.variant]
+        variants += [plan.Variant(f"zoo {algo}", algo) for algo in args.algo]
         shared = plan.parse_overrides(args.hyperparams) | (
             {"n_timesteps": args.n_timesteps} if args.n_timesteps else {}
         )

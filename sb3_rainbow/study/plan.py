@@ -57,11 +57,11 @@ class Job:
         return re.sub(r"[^\w.-]", "-", f"{self.algo}_{self.env}_seed{self.seed}_{digest[:12]}")
 
 
-def ablations() -> list[Variant]:
+def ablations(recipe_file: str | None = None) -> list[Variant]:
     """The full agent, each component left out, and plain DQN."""
     one_off = {name: {switch: ALL_OFF[switch]} for name, switch in LEFT_OUT.items()}
     changes: dict[str, dict[str, Any]] = {"Rainbow": {}} | one_off | {"plain DQN": ALL_OFF}
-    return [Variant(name, overrides=overrides, all_on=True) for name, overrides in changes.items()]
+    return [Variant(name, ALGO, recipe_file, overrides, all_on=True) for name, overrides in changes.items()]
 
 
 def parse_overrides(words: list[str]) -> dict[str, Any]:
@@ -78,11 +78,11 @@ def parse_overrides(words: list[str]) -> dict[str, Any]:
     return overrides
 
 
-def parse_variant(words: list[str]) -> Variant:
-    """A name, then perhaps a recipe file, then overrides."""
+def parse_variant(words: list[str], recipe_file: str | None = None) -> Variant:
+    """A name, then perhaps a recipe file in place of ``recipe_file``, then overrides."""
     name, *rest = words
     has_file = bool(rest) and rest[0].endswith((".yml", ".yaml"))
-    return Variant(name, ALGO, rest[0] if has_file else None, parse_overrides(rest[has_file:]))
+    return Variant(name, ALGO, rest[0] if has_file else recipe_file, parse_overrides(rest[has_file:]))
 
 
 def read_recipe(variant: Variant, env: str) -> dict[str, Any]:
