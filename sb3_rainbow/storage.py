@@ -7,13 +7,14 @@ import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.save_util import open_path
 
 MODEL_FORMAT = 1
+BUFFER_BYTES = 1 << 16
 
 PathOrFile = str | Path | io.BufferedIOBase
 
@@ -24,17 +25,20 @@ def replacing(path: PathOrFile, suffix: str = "") -> Iterator[Any]:
     if not isinstance(path, str | os.PathLike):
         yield path
         return
-    final = Path(path if Path(path).suffix else f"{Path(path)}{suffix}").resolve()
-    final.parent.mkdir(parents=True, exist_ok=True)
-    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+    final = os.path.realpath(path if Path(path).suffix else f"{Path(path)}{suffix}")
+    folder = os.path.dirname(final)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
-            if final.exists():
+        with open(partial, "xb", BUFFER_BYTES) as file:
+            with suppress(FileNotFoundError):
                 shutil.copymode(final, partial)
             yield file
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
+        os.replace(partial, final)
+    except BaseException:
+        Path(partial).unlink(missing_ok=True)
+        raise
 
 
 @contextmanager

@@ -67,7 +67,8 @@ class TrainingLoop(DQN):
         super().__init__(*args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_run", "_engine", "_n_unreviewed", "_warned_of_clipping"]
+        rebuilt = ("lr_schedule", "exploration_schedule")  # by `_setup_model`, from the arguments
+        return [*super()._excluded_save_params(), *rebuilt, "_run", "_engine", "_n_unreviewed", "_warned_of_clipping"]
 
     @property
     def beta(self) -> float:

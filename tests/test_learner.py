@@ -143,9 +143,10 @@ def test_an_update_reads_nothing_on_the_host(policy, settings):
 
 @pytest.mark.parametrize("design", [name for name, design in DESIGNS.items() if not design.residual])
 @pytest.mark.parametrize("shape", [(4, 84, 84), (3, 61, 70)])
-def test_patches_give_the_plain_convolutions(design, shape):
+@pytest.mark.parametrize("n_images", [1, 3])
+def test_patches_give_the_plain_convolutions(design, shape, n_images):
     encoder = ImageEncoder(spaces.Box(0, 255, shape, np.uint8), design)
-    images = torch.randint(256, (3, *shape), dtype=torch.uint8)
+    images = torch.randint(256, (n_images, *shape), dtype=torch.uint8)
     expected = images / 255
     if encoder.design.normalized:
         expected = CENTRED_GAIN * (expected - expected[:, -1:, ::7, ::7].mean(dim=(2, 3), keepdim=True))

@@ -102,7 +102,10 @@ class ImageEncoder(Encoder):
         self.patch_size = self.design.convolutions[0][2]
 
     def prepare(self, observations: Tensor) -> Tensor:
-        patches = to_patches(observations, self.patch_size).to(self.convolutions[0].weight.dtype)  # type: ignore[arg-type]
+        dtype: Any = self.convolutions[0].weight.dtype
+        # For one float32 image, rearranging the weights would cost more than patches save.
+        is_lone = dtype is torch.float32 and not torch.compiler.is_exporting() and len(observations) == 1
+        patches = (observations.contiguous() if is_lone else to_patches(observations, self.patch_size)).to(dtype)
         if self.design.normalized:
             # A grid of the newest frame's pixels estimates the mean. Bytes were copied, so they can change in place.
             mean = observations[:, -1:, ::7, ::7].float().mean(dim=(2, 3), keepdim=True).to(patches.dtype)
@@ -115,9 +118,11 @@ class ImageEncoder(Encoder):
         # A strided convolution of few channels is slow; over patches, the same one has stride 1 and many channels.
         # Scaling its weights saves a pass over the pixels.
         gain = (CENTRED_GAIN if self.design.normalized else 1.0) / pixel_range
-        weight = F.pixel_unshuffle(first.weight, self.patch_size) * gain
+        weight, stride = first.weight * gain, first.stride
+        if prepared.shape[1] != first.in_channels:
+            weight, stride = F.pixel_unshuffle(weight, self.patch_size), 1
         first_stage, *other_stages = self.stages
-        features = first_stage(F.conv2d(prepared, weight, first.bias, padding=first.padding))
+        features = first_stage(F.conv2d(prepared, weight, first.bias, stride, first.padding))
         for convolution, stage in zip(others, other_stages, strict=True):
             features = stage(convolution(features))
         return self.norm(features.flatten(1))

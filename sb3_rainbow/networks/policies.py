@@ -1,6 +1,7 @@
 """The Q-network and the three SB3 policies."""
 
 import copy
+from collections import OrderedDict
 from typing import Any, ClassVar
 
 import torch
@@ -67,6 +68,16 @@ class QNetwork(BasePolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         return self(observation, "off" if deterministic else "per_row").argmax(dim=1) + int(self.action_space.start)
+
+    def copy(self) -> "QNetwork":
+        """A deep copy that shares the spaces."""
+        known: dict[int, Any] = {id(space): space for space in (self.observation_space, self.action_space)}
+        # Each module has a dozen empty tables of hooks, over which `deepcopy` would take most of its time.
+        for module in self.modules():
+            known |= {
+                id(table): OrderedDict() for table in vars(module).values() if type(table) is OrderedDict and not table
+            }
+        return copy.deepcopy(self, known)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         parts = {"features_extractor": self.features_extractor, "layers": self.q_net, "head": self.head}
@@ -161,7 +172,7 @@ class RainbowPolicy(DQNPolicy):
 
     def _build(self, lr_schedule: Schedule) -> None:
         self.q_net = self.make_q_net()
-        self.q_net_target = copy.deepcopy(self.q_net, {id(self.observation_space): self.observation_space})
+        self.q_net_target = self.q_net.copy()
         self.q_net_target.set_training_mode(False)
         options = dict(self.optimizer_kwargs)
         if self.optimizer_class in (torch.optim.Adam, torch.optim.AdamW) and not options.get("foreach"):
