@@ -4,25 +4,25 @@ PongNoFrameskip-v4:
   frame_stack: 4
   policy: CnnPolicy
   policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
-  n_envs: 5
-  n_timesteps: 140_000
-  buffer_size: 140_000
-  learning_starts: 2000
-  learning_rate: lin_1e-3
-  batch_size: 48
+  n_envs: 16
+  n_timesteps: 520_000
+  buffer_size: 200_000
+  learning_starts: 6400
+  learning_rate: lin_1.3e-3
+  batch_size: 64
   train_freq: 1
-  target_update_interval: 500
+  target_update_interval: 1600
   gamma: 0.98
-  n_steps: 7
-  v_min: -5
-  v_max: 5
+  n_steps: 5
+  v_min: -3
+  v_max: 3
   per_beta: 0.5
   per_final_beta: 0.5
-  random_shift: 4
-  noisy_std: 0.1
+  noisy_std: 0.25
   # With noise alone, an agent can settle into losing the same serve again and again.
-  exploration_fraction: 0.07
-  exploration_final_eps: 0.01
+  exploration_initial_eps: 0.02
+  exploration_final_eps: 0.0
+  exploration_fraction: 1.0
 
 # The paper's agent, with Dopamine's noise, collecting from 16 games at a time. It is not tuned.
 atari:
