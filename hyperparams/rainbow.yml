@@ -24,22 +24,30 @@ PongNoFrameskip-v4:
   exploration_final_eps: 0.0
   exploration_fraction: 1.0
 
-# The paper's agent, with Dopamine's noise, collecting from 16 games at a time. It is not tuned.
+# Sized for a CPU. For tens of millions of steps on a GPU, see rainbow_btr.yml.
 atari:
   env_wrapper: sb3_rainbow.envs.SkipOnceAtariWrapper
   vec_env_wrapper: sb3_rainbow.envs.native_atari
   frame_stack: 4
   policy: CnnPolicy
-  policy_kwargs: {encoder: nature, optimizer_kwargs: {eps: 1.5e-4}}
-  n_envs: 16
-  n_timesteps: 10_000_000
-  buffer_size: 500_000
-  learning_starts: 20_000
-  learning_rate: 1.25e-4
-  batch_size: 128
+  policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
+  n_envs: 20
+  n_timesteps: 1_000_000
+  buffer_size: 300_000
+  learning_starts: 10_000
+  learning_rate: lin_1e-3
+  batch_size: 48
   train_freq: 1
-  target_update_interval: 8000
+  target_update_interval: 2000
+  n_steps: 7
+  v_min: -10
+  v_max: 10
+  per_beta: 0.5
+  per_final_beta: 0.5
+  random_shift: 4
   noisy_std: 0.1
+  exploration_fraction: 0.05
+  exploration_final_eps: 0.01
 
 CartPole-v1:
   policy: MlpPolicy
