@@ -30,24 +30,23 @@ atari:
   vec_env_wrapper: sb3_rainbow.envs.native_atari
   frame_stack: 4
   policy: CnnPolicy
-  policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
-  n_envs: 20
+  policy_kwargs: {encoder: small, net_arch: [256], optimizer_kwargs: {eps: 1.5e-4}}
+  n_envs: 14
   n_timesteps: 1_000_000
   buffer_size: 300_000
   learning_starts: 10_000
-  learning_rate: lin_1e-3
-  batch_size: 48
+  learning_rate: lin_7e-4
+  batch_size: 64
   train_freq: 1
-  target_update_interval: 2000
-  n_steps: 7
-  v_min: -10
-  v_max: 10
+  target_update_interval: 1400
+  gamma: 0.98
+  n_steps: 4
   per_beta: 0.5
   per_final_beta: 0.5
-  random_shift: 4
+  random_shift: 2
   noisy_std: 0.1
   exploration_fraction: 0.05
-  exploration_final_eps: 0.01
+  exploration_final_eps: 0.005
 
 CartPole-v1:
   policy: MlpPolicy

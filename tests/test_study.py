@@ -135,6 +135,12 @@ def made_up(variant, scores, env="CartPole-v1"):
     return [common | {"seed": seed, "score": score, "curve": [0, score]} for seed, score in enumerate(scores)]
 
 
+@pytest.mark.parametrize(("scores", "shown"), [((500, 96.83), ["500.0", "96.8"]), ((0.25, 0), ["0.2500", "0.0000"])])
+def test_a_tables_digits_line_up(scores, shown, tmp_path):
+    write_report(made_up("a", scores[:1]) + made_up("b", scores[1:]), "", tmp_path)
+    assert all(f">{number}<" in (tmp_path / "report.html").read_text() for number in shown)
+
+
 def test_iqm_and_verdicts(tmp_path):
     runs = made_up("a", [0, 10, 11, 12, 13, 14, 15, 999]) + made_up("near", [9, 13, 16]) + made_up("far", [-9, -8, -7])
     scores = write_report(runs + made_up("once", [-500]), "", tmp_path)

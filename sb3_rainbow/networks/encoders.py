@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sb3_rainbow.networks.impala import make_stage
-from sb3_rainbow.networks.layers import Linear
+from sb3_rainbow.networks.layers import Linear, cast
 
 
 class Design(NamedTuple):
@@ -34,7 +34,7 @@ CENTRED_GAIN = 4.0
 def preprocess(observations: Any, space: spaces.Space, normalize_images: bool) -> Any:
     """SB3's preprocessing, extended to discrete spaces that do not start at 0."""
     if type(space) is spaces.Box and len(space.shape) != 3:
-        return observations.float()
+        return cast(observations, torch.float32)
     if isinstance(space, spaces.Dict):
         return {key: preprocess(observations[key], part, normalize_images) for key, part in space.items()}
     if isinstance(space, spaces.Discrete):

@@ -56,7 +56,7 @@ class QNetwork(BasePolicy):
     def features(self, prepared: Any) -> Tensor:
         extractor = self.features_extractor
         if type(extractor) is FlattenExtractor:
-            return prepared.flatten(1)
+            return prepared if prepared.ndim == 2 else prepared.flatten(1)
         return extractor.encode(prepared, self.pixel_range) if isinstance(extractor, Encoder) else extractor(prepared)
 
     def predictions(self, prepared: Any, noise: Noise = "off") -> Tensor:

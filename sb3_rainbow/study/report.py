@@ -4,11 +4,13 @@ import base64
 import io
 import math
 import textwrap
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -29,8 +31,14 @@ def as_cell(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
-def as_number(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+def decimals_for(scores: pd.Series) -> int:
+    """One number of decimals for a whole table, so that its digits line up: four figures of the largest score."""
+    largest = scores.abs().max()
+    return max(3 - math.floor(math.log10(largest)), 0) if 0 < largest < math.inf else 0
+
+
+def as_number(value: float, decimals: int) -> str:
+    return "" if math.isnan(value) else f"{value:,.{decimals}f}"
 
 
 def label(variant: str) -> str:
@@ -46,7 +54,8 @@ def draw_curves(figure: Any, scores: pd.DataFrame, curves: pd.DataFrame) -> None
         for name, colour in ({variant: VARIANT_COLOUR} | {variants[0]: REFERENCE_COLOUR}).items():
             curve = curves[curves["variant"] == name].astype(dict.fromkeys(("steps", "iqm", "low", "high"), float))
             panel.plot(curve["steps"], curve["iqm"], color=colour, marker=".")
-            panel.fill_between(curve["steps"], curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0)
+            if name == variant:
+                panel.fill_between(curve["steps"], curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0)
         panel.set_title(label(variant), color=REFERENCE_COLOUR if variant == variants[0] else VARIANT_COLOUR)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.3)
@@ -63,7 +72,8 @@ def draw_scores(figure: Any, scores: pd.DataFrame, runs: pd.DataFrame) -> None:
         colour = VARIANT_COLOUR if place else REFERENCE_COLOUR
         values = runs.loc[runs["variant"] == row.variant, "value"]
         panel.plot([row.low, row.high], [place, place], color=colour, linewidth=9, alpha=0.4, solid_capstyle="butt")
-        panel.plot(values, [place] * len(values), "o", color=colour, markersize=3)
+        # Stepped heights keep equal scores apart.
+        panel.plot(values, place + np.linspace(-0.4, 0.4, len(values) + 2)[1:-1], "o", color=colour, markersize=3)
         panel.plot(row.iqm, place, "|", color="black", markersize=13, markeredgewidth=2)
     panel.set_yticks(range(len(scores)), [label(variant) for variant in scores["variant"]])
     panel.set(xlabel=f"final {reference['unit']}", ylim=(len(scores) - 0.5, -0.5))
@@ -94,13 +104,14 @@ def write_report(results: list[dict[str, Any]], command: str, out: Path) -> pd.D
         {
             "env": env,
             "rows": rows.to_dict("records"),
+            "number": partial(as_number, decimals=decimals_for(rows["iqm"])),
             "plot": draw(rows, curves[curves["env"] == env], runs[runs["env"] == env]),
         }
         for env, rows in scores.groupby("env", sort=False)
     ]
     template = jinja2.Template(TEMPLATE.read_text(encoding="utf-8"), autoescape=True)
     failures = runs[runs["error"].notna()].to_dict("records")
-    page = template.render(sections=sections, failures=failures, command=command, n_runs=len(runs), number=as_number)
+    page = template.render(sections=sections, failures=failures, command=command, n_runs=len(runs))
     with replacing(out / "report.html") as file:
         file.write(page.encode())
     return scores
