@@ -1,4 +1,4 @@
-# For the Atari-100k protocol: 100,000 steps of a NoFrameskip-v4 id. Random shifts give most of its gain.
+# For the Atari-100k protocol: 100,000 steps of a NoFrameskip-v4 id.
 atari:
   env_wrapper: sb3_rainbow.envs.SkipOnceAtariWrapper
   frame_stack: 4
