@@ -118,6 +118,10 @@ FlappyBirdFeatures-v0:
   gamma: 0.98
   n_steps: 8
   noisy_std: 0.1
+  # With noise alone, some seeds do not find their way through the first pipe for 200,000 steps.
+  exploration_initial_eps: 0.1
+  exploration_final_eps: 0.0
+  exploration_fraction: 0.11
 
 default:
   policy: MlpPolicy

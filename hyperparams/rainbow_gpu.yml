@@ -5,7 +5,6 @@ PongNoFrameskip-v4:
   frame_stack: 4
   policy: CnnPolicy
   policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
-  cuda_graphs: true
   n_envs: 30
   n_timesteps: 480_000
   buffer_size: 300_000

@@ -112,7 +112,7 @@ class RainbowDQN(TrainingLoop):
         munchausen_temperature: float = 0.03,
         random_shift: int = 0,
         precision: str = "auto",
-        cuda_graphs: bool = False,
+        cuda_graphs: bool = True,
     ) -> None:
         if env is not None:
             env = maybe_make_env(env, verbose)

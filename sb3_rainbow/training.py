@@ -68,7 +68,9 @@ class TrainingLoop(DQN):
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ("lr_schedule", "exploration_schedule")  # by `_setup_model`, from the arguments
-        return [*super()._excluded_save_params(), *rebuilt, "_run", "_engine", "_n_unreviewed", "_warned_of_clipping"]
+        unread = ("_last_original_obs",) if self._vec_normalize_env is None else ()
+        passing = ("_run", "_engine", "_n_unreviewed", "_warned_of_clipping")
+        return [*super()._excluded_save_params(), *rebuilt, *unread, *passing]
 
     @property
     def beta(self) -> float:
@@ -174,12 +176,17 @@ class TrainingLoop(DQN):
         normalizer, step = self._vec_normalize_env, self.num_timesteps
         require_finite(new_obs if normalizer is None else normalizer.old_obs, "observation", step)
         require_finite(reward if normalizer is None else normalizer.old_reward, "reward", step)
-        for env in dones.nonzero()[0]:
+        for env in (ended := dones.nonzero()[0]):
             require_finite(infos[env].get("terminal_observation", 0), "final observation", step)
         run = self._run
         if run.legal is not None:
             run.legal = masks.current_masks(self.env)  # type: ignore[arg-type]
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if normalizer is None and not len(ended) and type(replay_buffer) is RainbowReplayBuffer:
+            # SB3 would first copy the observations, to put final and unnormalised ones in.
+            replay_buffer.add(self._last_obs, new_obs, buffer_action, reward, dones, infos)
+            self._last_obs = new_obs
+        else:
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         if run.legal is not None:
             replay_buffer.add_masks(*masks.next_masks(run.legal, dones, infos))  # type: ignore[attr-defined]
         run.mid_step = False

@@ -12,6 +12,7 @@ from stable_baselines3.her import HerReplayBuffer
 from tasks import ALL_OFF, ALL_ON, POLICIES, SUCCESSOR, Chain, Masked, Noise, python, small_model, weights_of
 
 from sb3_rainbow.replay import memory
+from sb3_rainbow.runtime.graphs import WARM_UP_CALLS, Graphed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 gpu_model = partial(small_model, device="cuda", cuda_graphs=True)
@@ -82,6 +83,25 @@ def test_graphs_obey_masks():
         lambda **kwargs: small_model(Masked(), learning_rate=2.0**-10, **kwargs).learn(400)
     )
     torch.testing.assert_close(weights_of(graphed), weights_of(eager), rtol=0, atol=1e-5)
+
+
+def test_the_first_replay_draws_the_eager_numbers_on_a_busy_gpu(monkeypatch):
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    def begin_late(graph, *args, **kwargs):
+        torch.cuda._sleep(10**8)
+        begin(graph, *args, **kwargs)
+
+    def draw_later():
+        torch.cuda._sleep(3 * 10**8)
+        return torch.rand(4, device="cuda")
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", begin_late)
+    draws = []
+    for draw in (draw_later, Graphed(draw_later)):
+        torch.manual_seed(0)
+        draws.append([draw().tolist() for _ in range(WARM_UP_CALLS + 2)])
+    assert draws[0] == draws[1]
 
 
 @pytest.mark.parametrize("policy", POLICIES)

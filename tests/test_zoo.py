@@ -10,9 +10,11 @@ import optuna
 import pytest
 import rl_zoo3
 import yaml
+from ale_py.vector_env import AtariVectorEnv
 from tasks import ROOT, python
 
 from sb3_rainbow import RainbowDQN, zoo
+from sb3_rainbow.envs import NativeAtariVecEnv
 
 RECIPES = [
     (path.name, entry) for path in sorted(ROOT.glob("hyperparams/*.yml")) for entry in yaml.safe_load(path.read_text())
@@ -82,6 +84,21 @@ def test_pong_has_all_six_components_and_records_video(command, tmp_path):
     assert model.double_q and model.dueling and model.prioritized and model.noisy
     assert (model.n_steps > 1, model.value_head, model.observation_space.shape) == (True, "categorical", (4, 84, 84))
     assert len(list(tmp_path.glob("logs/rainbow/*/videos/*.mp4"))) == 1
+
+
+def test_evaluation_gets_the_core_that_training_leaves_to_the_learner(command, monkeypatch):
+    started, init = [], AtariVectorEnv.__init__
+
+    def record(env, **settings):
+        started.append((settings["num_envs"], settings["num_threads"]))
+        init(env, **settings | {"max_num_frames_per_episode": 200})
+
+    monkeypatch.setattr(AtariVectorEnv, "__init__", record)
+    monkeypatch.setattr(sys.modules[NativeAtariVecEnv.__module__], "usable_cores", lambda: 2)
+    command(
+        "train", *agent("PongNoFrameskip-v4"), "-n", 3, "--eval-freq", 3, "--eval-episodes", 2, "-params", "n_envs:3"
+    )
+    assert started == [(3, 1), (2, 2)]
 
 
 def test_trainings_options_and_the_plot_scripts(command, tmp_path):

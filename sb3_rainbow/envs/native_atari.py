@@ -1,6 +1,7 @@
 """SB3's Atari preprocessing on ALE's own vector environment, which steps on C++ threads."""
 
 import time
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -81,36 +82,44 @@ class NativeAtariVecEnv(VecEnv):
     """
 
     def __init__(self, venv: VecEnv, n_threads: int | None = None) -> None:
-        from ale_py.vector_env import AtariVectorEnv
-
         if (reason := obstacle(venv)) is not None:
             raise ValueError(f"NativeAtariVecEnv cannot stand in for this environment: {reason}")
         refuse_double_skip(venv)
         assert isinstance(venv, DummyVecEnv)
         self.stock, first = venv, venv.envs[0]
-        self.n_threads = n_threads or max(min(usable_cores() - 1, venv.num_envs), 1)
-        # ALE's own life handling restarts the game and its clipping hides the score, so both are done here.
-        self.ale = AtariVectorEnv(
-            num_envs=venv.num_envs,
-            num_threads=self.n_threads,
-            stack_num=1,
-            autoreset_mode="SameStep",
-            reward_clipping=False,
-            **read_settings(first),
-        )
+        self.settings, self.chosen_threads = read_settings(first), n_threads
+        self.cores_for_learner = 1
         self.ends_on_life_loss = unwrap_wrapper(first, stock.EpisodicLifeEnv) is not None
         self.clips_rewards = unwrap_wrapper(first, stock.ClipRewardEnv) is not None
         self.fires = unwrap_wrapper(first, stock.FireResetEnv) is not None
         self.monitors: list[Any] = [unwrap_wrapper(env, Monitor) for env in venv.envs]
-        shape: Any = self.ale.single_observation_space.shape
+        shape = (1, self.settings["img_height"], self.settings["img_width"])
         super().__init__(venv.num_envs, spaces.Box(0, 255, shape, np.uint8), venv.action_space)
         self.render_mode = None
         self._seeds = list(venv._seeds)
 
+    @property
+    def n_threads(self) -> int:
+        return self.chosen_threads or max(min(usable_cores() - self.cores_for_learner, self.num_envs), 1)
+
+    @cached_property
+    def ale(self) -> Any:
+        """The emulators. They start at the first reset, when it is known what they share the cores with."""
+        from ale_py.vector_env import AtariVectorEnv
+
+        # ALE's own life handling restarts the game and its clipping hides the score, so both are done here.
+        return AtariVectorEnv(
+            num_envs=self.num_envs,
+            num_threads=self.n_threads,
+            stack_num=1,
+            autoreset_mode="SameStep",
+            reward_clipping=False,
+            **self.settings,
+        )
+
     def reset(self) -> np.ndarray:
         # ALE takes 31-bit seeds, and -1 for none.
         seeds = np.array([-1 if seed is None else seed % (2**31 - 1) for seed in self._seeds])
-        observations: Any
         observations, info = self.ale.reset(seed=seeds)
         self._reset_seeds()
         self.lives, self.frames = info["lives"], info["frame_number"] - info["episode_frame_number"]
@@ -155,7 +164,7 @@ class NativeAtariVecEnv(VecEnv):
         self.scores[env], self.frames[env] = 0, last_frame
 
     def close(self) -> None:
-        self.ale.close()
+        vars(self).pop("ale", None)  # freeing it joins its threads
         self.stock.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:

@@ -88,7 +88,7 @@ class RainbowReplayBuffer(ReplayBuffer):
         self.steps = torch.empty(0, 4)
         self.priorities: PriorityTable | None = None
         self.next_masks: Tensor | None = None
-        self._last_next_obs: dict[str, bytes] = {}
+        self._last_next_obs: dict[str, bytearray] = {}
         self._running = np.zeros(self.n_envs, bool)
         self._n_unannounced = 0
 
@@ -138,7 +138,7 @@ class RainbowReplayBuffer(ReplayBuffer):
             self.allocate()
         continued = self._running
         for key, last in self._last_next_obs.items():
-            if (rows := obs[key]).tobytes() != last:
+            if last != (rows := obs[key]).data:  # a bytearray compares in place
                 continued = continued & rows_equal(rows, np.frombuffer(last, rows.dtype).reshape(rows.shape))
         slot = self.pos * self.n_envs
         for key, store in self.stores.items():
@@ -152,7 +152,7 @@ class RainbowReplayBuffer(ReplayBuffer):
         write(self.steps, slot, row)
         if self.next_masks is not None:
             self.next_masks[slot : slot + self.n_envs].fill_(True)  # until `add_masks` says otherwise
-        self._last_next_obs = {key: rows.tobytes() for key, rows in next_obs.items()}
+        self._last_next_obs = {key: bytearray(rows.data) for key, rows in next_obs.items()}
         self._n_unannounced += self.n_envs
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0

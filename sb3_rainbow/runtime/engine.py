@@ -49,7 +49,7 @@ class Engine:
     def exploring_q_values(self, observations: Any) -> np.ndarray:
         """Q-values [n_envs, A] with each environment's own noise."""
         if self._on_cpu:
-            return self._noisy_q_values(map_parts(torch.as_tensor, observations)).numpy()
+            return self._noisy_q_values(map_parts(torch.from_numpy, observations)).numpy()
         if not self.use_graphs:
             tensors = map_parts(lambda part: torch.as_tensor(part, device=self.device), observations)
             return self._noisy_q_values(tensors).cpu().numpy()

@@ -33,6 +33,8 @@ class Graphed:
             graph = torch.cuda.CUDAGraph()
             with self.capturing(), torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 self.result = self.function()
+            # torch zeroes the graph's random offset on another stream, which on a busy GPU could land mid-replay.
+            torch.cuda.synchronize()
             self.graph = graph
         self.graph.replay()
         return self.result

@@ -25,6 +25,12 @@ def emulator_threads(env: VecEnv | None) -> int:
     return 0 if env is None else getattr(env.unwrapped, "n_threads", 0)
 
 
+def give_emulator_every_core(env: VecEnv) -> None:
+    """For an environment that no update on the host runs beside. It counts only before the first reset."""
+    if emulator_threads(env):
+        env.unwrapped.cores_for_learner = 0  # type: ignore[attr-defined]
+
+
 @contextmanager
 def learner_threads(network: QNetwork, batch_size: int, env: VecEnv | None) -> Iterator[None]:
     """Lower torch's thread count for a while, where more threads would only wait or fight."""

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_rainbow.masks import OfferMasks, has_masks
 from sb3_rainbow.patching import around
 from sb3_rainbow.recipes import RECIPES
+from sb3_rainbow.runtime.host import give_emulator_every_core
 from sb3_rainbow.zoo import ALGO
 
 ZOO_RECIPES = Path(rl_zoo3.__file__).parent / "hyperparams"
@@ -53,8 +54,11 @@ def create_our_envs(
         return create_envs(manager, n_envs, eval_env, **kwargs)
     if eval_env and n_envs == 1:
         n_envs = min(manager.n_eval_episodes, manager.n_envs)  # as many episodes, side by side, in far less time
+    env = create_envs(manager, n_envs, eval_env, **kwargs)
+    if eval_env:
+        give_emulator_every_core(env)
     # The training environments get the wrapper too: SB3 needs both sets wrapped alike.
-    return offer_masks(create_envs(manager, n_envs, eval_env, **kwargs))
+    return offer_masks(env)
 
 
 def install() -> None:
