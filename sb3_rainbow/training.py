@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
@@ -43,8 +45,24 @@ class Run:
     refill_until: int = 0
     legal: np.ndarray | None = None  # the masks for the latest observations
     mid_step: bool = False  # the environments have stepped, and the transition is not stored yet
-    overlapped: VecEnv | None = None
-    postponed: tuple[int, int] | None = None  # arguments for the updates that run while the environments step
+    overlapped: WhileStepping | None = None
+    stores_late: bool = False  # storing can wait for the next step, as that overwrites none of this one's arrays
+    postponed: list[Callable[[], None]] = field(default_factory=list)
+
+    def while_stepping(self, work: Callable[[], None]) -> None:
+        """Do ``work`` during the environments' next step if they overlap with it, else now."""
+        if self.overlapped is None:
+            work()
+        else:
+            self.postponed.append(work)
+
+    def catch_up(self) -> None:
+        while self.postponed:
+            self.postponed.pop(0)()
+
+    def stop_overlapping(self) -> None:
+        self.overlapped = None
+        self.catch_up()
 
 
 class TrainingLoop(DQN):
@@ -138,7 +156,8 @@ class TrainingLoop(DQN):
         if isinstance(buffer, RainbowReplayBuffer):
             buffer.break_trajectories()
         if emulator_threads(self.env) or self.device.type == "cuda":
-            run.overlapped = WhileStepping(self.env, self._run_postponed_updates)
+            run.overlapped = WhileStepping(self.env, run.catch_up)
+            run.stores_late = bool(emulator_threads(self.env)) and not self.uses_masks
         return stop_at, callback
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
@@ -146,8 +165,10 @@ class TrainingLoop(DQN):
         self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
 
     def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
-        overlapped = self._run.overlapped
-        return super().collect_rollouts(overlapped if overlapped and overlapped.venv is env else env, *args, **kwargs)  # type: ignore[attr-defined]
+        run = self._run
+        if run.overlapped is not None and run.overlapped.venv is not env:
+            run.stop_overlapping()
+        return super().collect_rollouts(run.overlapped or env, *args, **kwargs)
 
     def _sample_action(
         self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
@@ -179,11 +200,17 @@ class TrainingLoop(DQN):
         for env in (ended := dones.nonzero()[0]):
             require_finite(infos[env].get("terminal_observation", 0), "final observation", step)
         run = self._run
+        if step >= run.stop_at:
+            run.stop_overlapping()
         if run.legal is not None:
             run.legal = masks.current_masks(self.env)  # type: ignore[arg-type]
         if normalizer is None and not len(ended) and type(replay_buffer) is RainbowReplayBuffer:
             # SB3 would first copy the observations, to put final and unnormalised ones in.
-            replay_buffer.add(self._last_obs, new_obs, buffer_action, reward, dones, infos)
+            add = partial(replay_buffer.add, self._last_obs, new_obs, buffer_action, reward, dones, infos)
+            if run.stores_late:
+                run.while_stepping(add)
+            else:
+                add()
             self._last_obs = new_obs
         else:
             super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
@@ -202,16 +229,7 @@ class TrainingLoop(DQN):
         run = self._run
         if self.num_timesteps <= run.refill_until and run.stop_at:
             return
-        self._run_postponed_updates()
-        if run.overlapped is not None and self.num_timesteps < run.stop_at:
-            run.postponed = (gradient_steps, batch_size)
-        else:
-            self._update(gradient_steps, batch_size)
-
-    def _run_postponed_updates(self) -> None:
-        postponed, self._run.postponed = self._run.postponed, None
-        if postponed is not None:
-            self._update(*postponed)
+        run.while_stepping(partial(self._update, gradient_steps, batch_size))
 
     def _update(self, gradient_steps: int, batch_size: int) -> None:
         buffer: Any = self.replay_buffer

@@ -109,6 +109,26 @@ def test_overlapped_training_is_seeded_and_loses_no_update():
         return small_model(env, "CnnPolicy", train_freq=1, policy_kwargs={"encoder": "small"}).learn(120)
 
     first, second = train(), train()
-    assert first._n_updates == 50
+    assert (first._n_updates, first.replay_buffer.n_stored) == (50, 120)
     assert torch.equal(weights_of(first), weights_of(second))
     assert first.replay_buffer.stores[""].written < 130
+
+
+@pytest.mark.parametrize(("train_freq", "stop_at"), [(1, 1000), (4, 1000), (4, 102)])
+def test_overlapped_training_stores_each_step_in_order(train_freq, stop_at):
+    env = VecFrameStack(NativeAtariVecEnv(make_atari_env("BreakoutNoFrameskip-v4", 2)), 4)
+    model = small_model(env, "CnnPolicy", train_freq=train_freq, n_steps=1, policy_kwargs={"encoder": "small"})
+    seen = []
+
+    def watch(step, _):
+        seen.append((model._last_obs.copy(), step["actions"], step["dones"]))
+        return model.num_timesteps < stop_at
+
+    model.learn(122, watch)
+    # SB3 does not store the step at which a callback stops it.
+    observations, actions, dones = map(np.concatenate, zip(*seen[: (stop_at - 1) // 2], strict=True))
+    stored = model.replay_buffer.gather(torch.arange(model.replay_buffer.n_stored))
+    assert dones.any()
+    np.testing.assert_array_equal(stored.observations, observations)
+    np.testing.assert_array_equal(stored.actions.ravel(), actions)
+    np.testing.assert_array_equal(stored.dones.ravel(), dones)
