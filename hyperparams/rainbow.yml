@@ -3,24 +3,28 @@ PongNoFrameskip-v4:
   vec_env_wrapper: sb3_rainbow.envs.native_atari
   frame_stack: 4
   policy: CnnPolicy
-  policy_kwargs: {encoder: small, optimizer_kwargs: {eps: 1.5e-4}}
+  policy_kwargs:
+    encoder: small
+    layer_norm: true
+    optimizer_kwargs: {eps: 1.0e-5, weight_decay: 0.15, decoupled_weight_decay: true}
   n_envs: 16
-  n_timesteps: 520_000
+  n_timesteps: 375_000
   buffer_size: 200_000
   learning_starts: 6400
-  learning_rate: lin_1.3e-3
+  learning_rate: lin_2e-3
   batch_size: 64
   train_freq: 1
   target_update_interval: 1600
-  gamma: 0.98
-  n_steps: 5
+  n_steps: 8
   v_min: -3
   v_max: 3
-  per_beta: 0.5
-  per_final_beta: 0.5
-  noisy_std: 0.25
+  # Sharp priorities, little corrected, keep the few lost points in the batches.
+  per_alpha: 0.7
+  per_beta: 0.3
+  per_final_beta: 0.3
+  noisy_std: 0.3
   # With noise alone, an agent can settle into losing the same serve again and again.
-  exploration_initial_eps: 0.02
+  exploration_initial_eps: 0.06
   exploration_final_eps: 0.0
   exploration_fraction: 1.0
 
