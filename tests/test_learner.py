@@ -18,6 +18,7 @@ from sb3_rainbow import RainbowDQN, losses
 from sb3_rainbow.learner import Batch, sample_batch
 from sb3_rainbow.networks import layers
 from sb3_rainbow.networks.encoders import CENTRED_GAIN, DESIGNS, ImageEncoder
+from sb3_rainbow.runtime.graphs import can_capture
 
 
 def set_q_values(network, q_values):
@@ -187,3 +188,12 @@ def test_bfloat16_copies_follow_the_weights():
         return True
 
     assert model.learn(70, check)._n_updates > 10
+
+
+@pytest.mark.parametrize(
+    ("device", "current", "expected"),
+    [("cuda:0", 0, True), ("cuda:1", 0, False), ("cuda:0", 1, False), ("cpu", 0, False)],
+)
+def test_graphs_are_captured_only_on_the_gpu_that_holds_the_capturing_stream(device, current, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+    assert can_capture(torch.device(device)) == expected

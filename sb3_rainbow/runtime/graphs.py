@@ -14,6 +14,11 @@ from sb3_rainbow.observations import map_parts, parts_of
 WARM_UP_CALLS = 3
 
 
+def can_capture(device: torch.device) -> bool:
+    """torch captures on one stream of one GPU. Work on another GPU would run once and be missing from the graph."""
+    return device.type == "cuda" and device.index == torch.cuda.current_device() == 0
+
+
 class Graphed:
     """Calls ``function`` eagerly a few times, then replays its kernels. Each call does the work exactly once."""
 
