@@ -11,7 +11,7 @@ from sb3_rainbow.learner import Learner, Settings, sample_batch
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
-from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture
+from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture, has_hooks
 from sb3_rainbow.runtime.host import keep_freed_memory
 from sb3_rainbow.runtime.optimizer import is_fused_adam
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
@@ -24,7 +24,7 @@ class Engine:
         self.made_from = (policy, precision, cuda_graphs, *settings)
         self.device = policy.device
         self.learner = Learner(policy, Settings(*settings), choose_dtype(precision, policy.q_net))
-        self.use_graphs = cuda_graphs and can_capture(self.device) and policy.q_net.is_plain
+        self.use_graphs = cuda_graphs and can_capture(self.device) and policy.q_net.is_plain and not has_hooks(policy)
         if has_convolutions(policy.q_net):
             keep_freed_memory()
         self.n_unread = 0

@@ -10,6 +10,10 @@ def is_fused_adam(optimizer: torch.optim.Optimizer) -> bool:
     return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and bool(optimizer.defaults["fused"])
 
 
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
 class Stepper:
     """Steps ``optimizer``. Fused optimisers clip and skip in their one pass over the weights, with no host read."""
 
@@ -41,9 +45,8 @@ class Stepper:
 
     def _is_unadorned(self) -> bool:
         optimizer = self.optimizer
-        has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
         group, *other_groups = optimizer.param_groups
-        return not (has_hooks or other_groups or group["amsgrad"] or "step" in vars(optimizer))
+        return not (has_step_hooks(optimizer) or other_groups or group["amsgrad"] or "step" in vars(optimizer))
 
     def _list_kernel_tensors(self) -> None:
         """`Adam.step` lists these anew each time, which on a small network takes far longer than its kernel."""
