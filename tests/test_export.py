@@ -38,6 +38,7 @@ def batch_of(space, size):
         ("MlpPolicy", spaces.Box(-1, 1, (3,), np.float64), {}),
         ("MlpPolicy", VECTOR, ALL_OFF),
         ("CnnPolicy", IMAGE, {"policy_kwargs": {"encoder": "small"}}),
+        ("CnnPolicy", spaces.Box(0, 255, (4, 84, 84), np.uint8), {}),
         ("MultiInputPolicy", MIXED, {}),
         ("MlpPolicy", VECTOR, {"value_head": "quantile"}),
         ("MlpPolicy", VECTOR, {"value_head": "implicit_quantile", "dueling": False}),

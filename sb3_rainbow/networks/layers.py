@@ -6,13 +6,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from sb3_rainbow.networks.products import affine, rows_worth_a_pass
 
 # One draw of noise for a whole batch, as in an update, or one for each row, so that environments explore apart.
 Noise = Literal["off", "shared", "per_row"]
 NoiseVectors = Iterator[Tensor] | None
-# Rows times bytes a number: 64 rows in float32, 128 in bfloat16, whose products are cheaper.
-LARGE_BATCH_BYTES = 256
 
 
 def scale_noise(raw: Tensor) -> Tensor:
@@ -30,7 +29,7 @@ class Linear(nn.Linear):
 
     def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
         weight = self.weight
-        return F.linear(cast(inputs, weight.dtype), weight, self.bias)
+        return affine(cast(inputs, weight.dtype), weight, self.bias)
 
 
 class NoisyLinear(Linear):
@@ -47,14 +46,14 @@ class NoisyLinear(Linear):
         weight, bias = self.weight, self.bias
         inputs = cast(inputs, weight.dtype)
         if noise is None:
-            return F.linear(inputs, weight, bias)
+            return affine(inputs, weight, bias)
         noise_in, noise_out = cast(next(noise), weight.dtype), cast(next(noise), weight.dtype)
         # Two orders of one sum. A second matrix product beats a noisy weight matrix unless the batch is large.
-        if noise_in.shape[0] == 1 and inputs.nbytes // inputs.shape[-1] >= LARGE_BATCH_BYTES:
+        if noise_in.shape[0] == 1 and inputs.numel() // inputs.shape[-1] >= rows_worth_a_pass(weight):
             weight = torch.addcmul(weight, self.weight_sigma, noise_out.T * noise_in)
-            return F.linear(inputs, weight, torch.addcmul(bias, self.bias_sigma, noise_out[0]))
-        spread = F.linear(inputs * noise_in, self.weight_sigma, self.bias_sigma)
-        return torch.addcmul(F.linear(inputs, weight, bias), spread, noise_out)
+            return affine(inputs, weight, torch.addcmul(bias, self.bias_sigma, noise_out[0]))
+        spread = affine(inputs * noise_in, self.weight_sigma, self.bias_sigma)
+        return torch.addcmul(affine(inputs, weight, bias), spread, noise_out)
 
 
 def make_linear(in_features: int, out_features: int, noisy_std: float | None) -> Linear:

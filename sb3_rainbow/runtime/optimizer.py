@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Weights, from which a pass over the gradients costs far more than a call.
+LARGE_NETWORK = 1e6
+
 
 def is_fused_adam(optimizer: torch.optim.Optimizer) -> bool:
     return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and bool(optimizer.defaults["fused"])
@@ -27,7 +30,13 @@ class Stepper:
         optimizer = self.optimizer
         shrink = (norm / self.max_grad_norm).clamp_min_(1.0)
         if self._is_listed() and self._is_unadorned():
-            self._call_kernel(shrink, skip)
+            self._counts.add_(skip.logical_not())
+            if gradients.numel() < LARGE_NETWORK:
+                self._call_kernel(shrink, skip)
+            else:
+                # Given a scale, even 1, the kernel writes every gradient back. At most one of these calls does work.
+                self._call_kernel(shrink, skip.where(shrink > 1, 1.0))
+                self._call_kernel(None, skip.where(shrink == 1, 1.0))
         elif optimizer.defaults.get("fused"):
             optimizer.grad_scale, optimizer.found_inf = shrink, skip  # GradScaler's interface
             optimizer.step()
@@ -58,12 +67,11 @@ class Stepper:
         first, second, counts = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
         self._kernel_tensors = [weights, [weight.grad for weight in weights], first, second, [], counts]
 
-    def _call_kernel(self, shrink: Tensor, skip: Tensor) -> None:
+    def _call_kernel(self, shrink: Tensor | None, skip: Tensor) -> None:
         group = self.optimizer.param_groups[0]
         decoupled = group.get("decoupled_weight_decay", type(self.optimizer) is torch.optim.AdamW)
         kernel: Any = torch._fused_adamw_ if decoupled else torch._fused_adam_
         options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        self._counts.add_(skip.logical_not())
         beta1, beta2 = group["betas"]
         with torch.no_grad():
             kernel(*self._kernel_tensors, beta1=beta1, beta2=beta2, grad_scale=shrink, found_inf=skip, **options)

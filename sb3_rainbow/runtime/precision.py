@@ -35,6 +35,12 @@ def reducible_parameters(network: QNetwork) -> list[nn.Parameter]:
     return [parameter for module in modules for parameter in module.parameters()]
 
 
+def working_cast(source: Tensor, dtype: torch.dtype) -> nn.Parameter:
+    # A CPU's convolution would move the channels last on every call.
+    layout = torch.channels_last if source.ndim == 4 and source.is_cpu else torch.preserve_format
+    return nn.Parameter(source.detach().to(dtype, memory_format=layout), source.requires_grad)
+
+
 class WorkingCopy:
     """``network`` computes as ``master`` does, but in ``dtype``. In float32 the two are one object."""
 
@@ -42,7 +48,7 @@ class WorkingCopy:
         self.master = self.network = master
         self.parameters = list(master.parameters())
         self._sources = [] if dtype == torch.float32 else reducible_parameters(master)
-        self._casts = [nn.Parameter(source.detach().to(dtype), source.requires_grad) for source in self._sources]
+        self._casts = [working_cast(source, dtype) for source in self._sources]
         working = {id(tensor): tensor for tensor in (*self.parameters, *master.buffers())}
         working |= {id(source): cast for source, cast in zip(self._sources, self._casts, strict=True)}
         if self._casts:
@@ -68,6 +74,7 @@ class WorkingCopy:
         """Put the gradient of ``loss`` on the master's weights, and return its norm."""
         if not self._gradient_views:
             # One block of memory, reused: no page faults, and its norm is one operation.
+            self.master.zero_grad()  # frees an earlier block
             sizes = [parameter.numel() for parameter in self._trained]
             self.gradients = torch.zeros(sum(sizes), device=loss.device)
             blocks = zip(self.gradients.split(sizes), self._trained, strict=True)

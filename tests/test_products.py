@@ -1,0 +1,58 @@
+"""Every form of a layer's product gives the plain one's values and gradients."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from tasks import Noise, small_model
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from sb3_rainbow.networks.layers import NoisyLinear
+from sb3_rainbow.networks.products import affine
+
+# Small, large and huge. The last has a width that the depthwise form cannot take.
+SHAPES = [(8, 64), (306, 512), (1024, 3136), (1024, 1030)]
+
+
+def with_gradients(outputs, tensors):
+    seeded = torch.Generator().manual_seed(0)
+    upstream = torch.randn(outputs.shape, generator=seeded).bfloat16().to(outputs.dtype)
+    return [outputs, *torch.autograd.grad(outputs, tensors, upstream)]
+
+
+def assert_near(found, exact, share):
+    for ours, theirs in zip(found, exact, strict=True):
+        assert_close(ours.double(), theirs.double(), rtol=0, atol=share * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize("batch", [(1,), (5,), (2, 3)], ids=str)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_affine_is_linear(shape, batch, dtype, share):
+    torch.manual_seed(0)
+    tensors = [torch.randn(size).to(dtype).requires_grad_() for size in ((*batch, shape[1]), shape, shape[:1])]
+    exact = [tensor.detach().double().requires_grad_() for tensor in tensors]
+    outputs = affine(*tensors)
+    assert outputs.dtype == dtype
+    assert outputs.is_contiguous()
+    assert_near(with_gradients(outputs, tensors), with_gradients(F.linear(*exact), exact), share)
+
+
+@pytest.mark.parametrize("n_rows", [1, 31, 32, 64])
+@pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
+def test_a_noisy_layer_is_the_papers_at_any_batch_size(shape, n_rows):
+    torch.manual_seed(0)
+    layer, inputs = NoisyLinear(shape[1], shape[0], noisy_std=0.5), torch.randn(n_rows, shape[1])
+    noise_in, noise_out, parameters = torch.randn(shape[1]), torch.randn(shape[0]), list(layer.parameters())
+    weight = layer.weight + layer.weight_sigma * noise_out.outer(noise_in)
+    expected = F.linear(inputs, weight, layer.bias + layer.bias_sigma * noise_out)
+    outputs = layer(inputs, iter((noise_in[None], noise_out[None])))
+    assert_near(with_gradients(outputs, parameters), with_gradients(expected, parameters), 1e-5)
+
+
+def test_the_papers_network_acts_in_bfloat16_as_it_predicts():
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8, seed=0)
+    model, image = small_model(Noise(space), "CnnPolicy", precision="bfloat16", value_head="scalar"), space.sample()
+    acting = model.engine.learner.online.network(torch.from_numpy(image[None]))
+    assert_near(acting, [torch.from_numpy(model.q_values(image))], 2e-2)
