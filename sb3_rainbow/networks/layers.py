@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from sb3_rainbow.networks.lookup import Registered
 from sb3_rainbow.networks.products import affine, rows_worth_a_pass
 
 # One draw of noise for a whole batch, as in an update, or one for each row, so that environments explore apart.
@@ -27,6 +28,8 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 class Linear(nn.Linear):
     """A linear layer that computes in the precision of its weights and ignores noise."""
 
+    weight, bias = Registered("_parameters"), Registered("_parameters")
+
     def forward(self, inputs: Tensor, noise: NoiseVectors = None) -> Tensor:
         weight = self.weight
         return affine(cast(inputs, weight.dtype), weight, self.bias)
@@ -34,6 +37,8 @@ class Linear(nn.Linear):
 
 class NoisyLinear(Linear):
     """A linear layer with factorised Gaussian noise of learned size. It holds no noise between calls."""
+
+    weight_sigma, bias_sigma = Registered("_parameters"), Registered("_parameters")
 
     def __init__(self, in_features: int, out_features: int, noisy_std: float) -> None:
         # torch draws the means from ±1/sqrt(fan-in), as the paper does.

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from sb3_rainbow.networks.encoders import DESIGNS, DictEncoder, Encoder, ImageEncoder, preprocess
 from sb3_rainbow.networks.heads import CategoricalHead, Head, ImplicitQuantileHead, QuantileHead, ScalarHead
 from sb3_rainbow.networks.layers import Noise, QLayers
+from sb3_rainbow.networks.lookup import Registered
 
 # These neither read the host nor behave differently in training and evaluation.
 PLAIN_EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, ImageEncoder, DictEncoder)
@@ -25,6 +26,7 @@ class QNetwork(BasePolicy):
     """Encoder, fully connected layers and head. Calling it gives Q-values without noise, as DQN's does."""
 
     action_space: spaces.Discrete
+    features_extractor, q_net, head = Registered("_modules"), Registered("_modules"), Registered("_modules")
 
     def __init__(
         self,
