@@ -112,6 +112,7 @@ POLICY_RULES = {
         Rule("a list of layer sizes", lambda v: isinstance(v, list | tuple) and all(map(whole(1).holds, v)))
     ),
 }
+POLICY_KEYWORDS = [name for name in list(inspect.signature(RainbowPolicy).parameters)[3:] if name not in RULES]
 
 
 def check_values(values: dict[str, Any], rules: dict[str, Rule]) -> None:
@@ -147,9 +148,8 @@ def check_policy(model: "RainbowDQN") -> None:
     for name in model.policy_kwargs.keys() & RULES.keys():
         raise ValueError(f"{name} is an argument of the model: move it out of policy_kwargs")
     if model.policy_class.__init__ is RainbowPolicy.__init__:
-        allowed = [name for name in list(inspect.signature(RainbowPolicy).parameters)[3:] if name not in RULES]
-        for name in model.policy_kwargs.keys() - allowed:
-            raise ValueError(f"policy_kwargs has no {name!r}; it takes {', '.join(allowed)}")
+        for name in model.policy_kwargs.keys() - POLICY_KEYWORDS:
+            raise ValueError(f"policy_kwargs has no {name!r}; it takes {', '.join(POLICY_KEYWORDS)}")
     check_values(model.policy_kwargs, POLICY_RULES)
 
 

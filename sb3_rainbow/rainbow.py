@@ -267,7 +267,8 @@ class RainbowDQN(TrainingLoop):
         self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """Save as SB3 does. A save that fails leaves the earlier file whole."""
-        with storage.replacing(path, ".zip") as file:
+        # Beside each pickled space, SB3 prints its bounds for people to read, which can take half of the time.
+        with storage.replacing(path, ".zip") as file, np.printoptions(threshold=32):
             super().save(file, exclude, include)
 
     @classmethod

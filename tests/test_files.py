@@ -11,6 +11,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from stable_baselines3 import DQN
 from tasks import IMAGE, ROOT, Noise, python, small_model
 from test_replay import everything
@@ -112,6 +113,13 @@ def test_a_default_model_pickles_no_code_and_no_tensor(tmp_path):
     pickles = [base64.b64decode(item[":serialized:"]) for item in data.values() if isinstance(item, dict) and item]
     assert pickles
     assert not any(b"cloudpickle" in pickled or b"torch" in pickled for pickled in pickles)
+
+
+def test_a_wide_spaces_bounds_are_saved_whole(tmp_path):
+    space, options = spaces.Box(-np.arange(1, 101, dtype=np.float32), 1), np.get_printoptions()
+    small_model(Noise(space)).save(tmp_path / "model")
+    assert np.array_equal(RainbowDQN.load(tmp_path / "model").observation_space.low, space.low)
+    assert np.get_printoptions() == options
 
 
 def test_a_policy_saves_alone(tmp_path):

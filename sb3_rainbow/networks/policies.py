@@ -74,11 +74,9 @@ class QNetwork(BasePolicy):
     def copy(self) -> "QNetwork":
         """A deep copy that shares the spaces."""
         known: dict[int, Any] = {id(space): space for space in (self.observation_space, self.action_space)}
-        # Each module has a dozen empty tables of hooks, over which `deepcopy` would take most of its time.
-        for module in self.modules():
-            known |= {
-                id(table): OrderedDict() for table in vars(module).values() if type(table) is OrderedDict and not table
-            }
+        # Each module has a dozen empty tables, over which `deepcopy` would take most of its time.
+        tables = (table for module in self.modules() for table in vars(module).values())
+        known |= {id(table): type(table)() for table in tables if type(table) in (OrderedDict, dict, set) and not table}
         return copy.deepcopy(self, known)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
