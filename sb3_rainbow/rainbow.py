@@ -268,7 +268,7 @@ class RainbowDQN(TrainingLoop):
     ) -> None:
         """Save as SB3 does. A save that fails leaves the earlier file whole."""
         # Beside each pickled space, SB3 prints its bounds for people to read, which can take half of the time.
-        with storage.replacing(path, ".zip") as file, np.printoptions(threshold=32):
+        with storage.replacing(path, ".zip") as file, np.printoptions(threshold=32, formatter={"all": str}):
             super().save(file, exclude, include)
 
     @classmethod

@@ -27,7 +27,7 @@ def assert_near(found, exact, share):
 
 
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
-@pytest.mark.parametrize("batch", [(1,), (5,), (2, 3)], ids=str)
+@pytest.mark.parametrize("batch", [(1,), (5,), (32,), (2, 16)], ids=str)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_affine_is_linear(shape, batch, dtype, share):
     torch.manual_seed(0)
