@@ -1,9 +1,10 @@
-"""ONNX graphs against the model."""
+"""ONNX and TorchScript graphs against the model."""
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -67,3 +68,16 @@ def test_a_masked_agents_graph_takes_masks(tmp_path):
     run = exported(small_model(Masked()).learn(40), tmp_path)
     actions, _ = run({"observation": np.zeros((3, 2), np.float32), "action_masks": np.eye(3, dtype=bool)})
     assert actions.tolist() == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
+@pytest.mark.parametrize("traced_size", [1, 2])
+def test_a_traced_network_serves_any_batch(traced_size, tmp_path):
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8, seed=0)
+    model = small_model(Noise(space), "CnnPolicy")
+    torch.jit.trace(model.q_net, torch.from_numpy(batch_of(space, traced_size))).save(tmp_path / "network.pt")
+    traced = torch.jit.load(tmp_path / "network.pt")
+    for size in (1, 7):
+        observations = batch_of(space, size)
+        q_values = traced(torch.from_numpy(observations)).detach()
+        np.testing.assert_allclose(q_values, model.q_values(observations), atol=1e-5, rtol=0)

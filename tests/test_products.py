@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from sb3_rainbow.networks.layers import NoisyLinear
 from sb3_rainbow.networks.products import affine
 
-# Small, large and huge. The last has a width that the depthwise form cannot take.
-SHAPES = [(8, 64), (306, 512), (1024, 3136), (1024, 1030)]
+# Small, large and huge. The last two do not divide into the depthwise form's lanes, or into blocks.
+SHAPES = [(8, 64), (306, 512), (1024, 3136), (1024, 1030), (1030, 1024)]
 
 
 def with_gradients(outputs, tensors):
@@ -27,7 +27,7 @@ def assert_near(found, exact, share):
 
 
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
-@pytest.mark.parametrize("batch", [(1,), (5,), (32,), (2, 16)], ids=str)
+@pytest.mark.parametrize("batch", [(1,), (5,), (32,), (70,), (2, 16)], ids=str)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_affine_is_linear(shape, batch, dtype, share):
     torch.manual_seed(0)
@@ -40,7 +40,7 @@ def test_affine_is_linear(shape, batch, dtype, share):
 
 
 @pytest.mark.parametrize("n_rows", [1, 31, 32, 64])
-@pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
+@pytest.mark.parametrize("shape", SHAPES[:3], ids=str)
 def test_a_noisy_layer_is_the_papers_at_any_batch_size(shape, n_rows):
     torch.manual_seed(0)
     layer, inputs = NoisyLinear(shape[1], shape[0], noisy_std=0.5), torch.randn(n_rows, shape[1])
@@ -49,6 +49,8 @@ def test_a_noisy_layer_is_the_papers_at_any_batch_size(shape, n_rows):
     expected = F.linear(inputs, weight, layer.bias + layer.bias_sigma * noise_out)
     outputs = layer(inputs, iter((noise_in[None], noise_out[None])))
     assert_near(with_gradients(outputs, parameters), with_gradients(expected, parameters), 1e-5)
+    with torch.inference_mode():
+        assert_near([layer(inputs, iter((noise_in[None], noise_out[None])))], [expected], 1e-5)
 
 
 def test_the_papers_network_acts_in_bfloat16_as_it_predicts():

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from sb3_rainbow.networks.impala import make_stage
 from sb3_rainbow.networks.layers import Linear, cast
+from sb3_rainbow.networks.products import is_exporting
 
 
 class Design(NamedTuple):
@@ -51,7 +52,7 @@ def to_patches(images: Tensor, size: int) -> Tensor:
     _, channels, height, width = images.shape
     rows, columns = height // size, width // size
     blocks = images[:, :, : rows * size, : columns * size]
-    if size == 4 and images.dtype == torch.uint8 and not torch.compiler.is_exporting():
+    if size == 4 and images.dtype == torch.uint8 and not is_exporting():
         # A patch's row moves as one 4-byte word, and in two steps, as torch vectorises plain float32 transposes only.
         words = blocks.contiguous().view(torch.float32).view(-1, channels, rows, size, columns)
         patches = words.transpose(2, 3).reshape(-1, channels * size, rows * columns).mT.flatten().view(torch.uint8)
@@ -104,7 +105,7 @@ class ImageEncoder(Encoder):
     def prepare(self, observations: Tensor) -> Tensor:
         dtype: Any = self.convolutions[0].weight.dtype
         # For one float32 image, rearranging the weights would cost more than patches save.
-        is_lone = dtype is torch.float32 and not torch.compiler.is_exporting() and len(observations) == 1
+        is_lone = dtype is torch.float32 and not is_exporting() and len(observations) == 1
         patches = (observations.contiguous() if is_lone else to_patches(observations, self.patch_size)).to(dtype)
         if self.design.normalized:
             # A grid of the newest frame's pixels estimates the mean. Bytes were copied, so they can change in place.

@@ -55,7 +55,9 @@ class NoisyLinear(Linear):
         noise_in, noise_out = cast(next(noise), weight.dtype), cast(next(noise), weight.dtype)
         # Two orders of one sum. A second matrix product beats a noisy weight matrix unless the batch is large.
         if noise_in.shape[0] == 1 and inputs.numel() // inputs.shape[-1] >= rows_worth_a_pass(weight):
-            weight = torch.addcmul(weight, self.weight_sigma, noise_out.T * noise_in)
+            matrix = noise_out.T * noise_in
+            # Unless a gradient needs the noise, the sum overwrites it while it is in the cache.
+            weight = torch.addcmul(weight, self.weight_sigma, matrix, out=None if torch.is_grad_enabled() else matrix)
             return affine(inputs, weight, torch.addcmul(bias, self.bias_sigma, noise_out[0]))
         spread = affine(inputs * noise_in, self.weight_sigma, self.bias_sigma)
         return torch.addcmul(affine(inputs, weight, bias), spread, noise_out)
