@@ -16,7 +16,7 @@ def to_patches(images: Tensor, size: int) -> Tensor:
     _, channels, height, width = images.shape
     rows, columns = height // size, width // size
     blocks = images[:, :, : rows * size, : columns * size]
-    if size > 1 and size * images.dtype.itemsize == 4 and not is_exporting():
+    if size * images.dtype.itemsize == 4 and not images.is_floating_point() and not is_exporting():
         # A patch's row moves as one 4-byte word, and in two steps, as torch vectorises plain float32 transposes only.
         words = blocks.contiguous().view(torch.float32).view(-1, channels, rows, size, columns)
         patches = words.transpose(2, 3).reshape(-1, channels * size, rows * columns).mT.flatten().view(images.dtype)
