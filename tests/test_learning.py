@@ -54,8 +54,11 @@ def test_a_run_resumed_through_the_zoo_keeps_its_score(with_buffer, tmp_path):
     assert after[-1].mean() >= 475
 
 
-def test_the_zoo_wins_pong(tmp_path):
-    agent = ["--algo", "rainbow", "--env", "PongNoFrameskip-v4", "-f", tmp_path]
-    python("-m", "rl_zoo3.train", *agent, "--seed", 1)
-    output = python("-m", "rl_zoo3.enjoy", *agent, "--no-render", "-n", 20_000).stdout
-    assert np.mean([float(score) for score in re.findall(r"Score: (\S+)", output)]) >= 18
+def test_the_zoo_wins_pong_on_four_of_five_seeds(tmp_path):
+    means = []
+    for seed in range(1, 6):
+        agent = ["--algo", "rainbow", "--env", "PongNoFrameskip-v4", "-f", tmp_path / str(seed)]
+        python("-m", "rl_zoo3.train", *agent, "--seed", seed)
+        output = python("-m", "rl_zoo3.enjoy", *agent, "--no-render", "-n", 20_000).stdout
+        means.append(np.mean([float(score) for score in re.findall(r"Score: (\S+)", output)]))
+    assert sum(mean >= 18 for mean in means) >= 4, means
