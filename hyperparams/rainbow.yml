@@ -4,11 +4,11 @@ PongNoFrameskip-v4:
   frame_stack: 4
   policy: CnnPolicy
   policy_kwargs:
-    encoder: tiny
+    encoder: small
     layer_norm: true
     optimizer_kwargs: {eps: 1.0e-5, weight_decay: 0.15, decoupled_weight_decay: true}
   n_envs: 16
-  n_timesteps: 274_000
+  n_timesteps: 375_000
   buffer_size: 200_000
   learning_starts: 6400
   learning_rate: lin_2e-3

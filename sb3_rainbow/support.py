@@ -59,12 +59,12 @@ def place_atoms(network: QNetwork, atoms: Tensor) -> None:
     head.placed.fill_(True)
 
 
-def move_atoms(network: QNetwork, atoms: Tensor, prepared: Any, optimizer_state: dict[Tensor, Any]) -> None:
+def move_atoms(network: QNetwork, atoms: Tensor, observations: Any, optimizer_state: dict[Tensor, Any]) -> None:
     """Refit the output layer to predict on new atoms what it predicted on the old ones."""
     head: Any = network.head
     output, old_atoms = network.q_net.output, head.atoms.clone()
     with torch.no_grad():
-        hidden = network.features(prepared)
+        hidden = network.features(network.prepare(observations))
         for layer in list(network.q_net)[:-1]:
             hidden = layer(hidden)
         known = output(hidden).view(-1, len(atoms)).softmax(dim=1)
@@ -128,8 +128,7 @@ def fit_support(
         for network in (policy.q_net, policy.q_net_target):
             if placed:
                 batch = batch or sample(SAMPLE_SIZE)
-                # As in an update, both networks see what the online one prepares.
-                move_atoms(network, atoms, policy.q_net.prepare(batch.observations), policy.optimizer.state)
+                move_atoms(network, atoms, batch.observations, policy.optimizer.state)
             else:
                 place_atoms(network, atoms)
     return sum(clipped)

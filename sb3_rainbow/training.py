@@ -20,9 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_rainbow import arguments, masks
 from sb3_rainbow.acting import epsilon_greedy, random_actions
-from sb3_rainbow.augmentation import shift_images
 from sb3_rainbow.learner import Batch, Settings, sample_batch
-from sb3_rainbow.networks.encoders import Encoder
 from sb3_rainbow.networks.heads import CategoricalHead
 from sb3_rainbow.networks.policies import QNetwork, RainbowPolicy
 from sb3_rainbow.observations import require_finite
@@ -33,7 +31,6 @@ from sb3_rainbow.support import fit_support
 
 # Updates between two looks at the value range, and on a GPU at the loss: each look waits for the device.
 REVIEW_INTERVAL = 50
-PIXEL_SAMPLE = 256
 # The clipped share of the targets' mass at which a fixed value range earns a warning.
 CLIPPING_THAT_MATTERS = 0.05
 
@@ -78,7 +75,6 @@ class TrainingLoop(DQN):
     per_final_beta: float
     v_min: float | None
     v_max: float | None
-    random_shift: int
     uses_masks: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -254,10 +250,9 @@ class TrainingLoop(DQN):
             self._log_losses()
 
     def _review(self) -> None:
-        """Check the loss and fit the pixels' statistics and the value range."""
+        """Check the loss and fit the value range."""
         self._log_losses()
         self._log_noise()
-        self._fit_pixels()
         n_updates, self._n_unreviewed = self._n_unreviewed or 0, 0
         head = self.q_net.head
         if not isinstance(head, CategoricalHead):
@@ -277,14 +272,6 @@ class TrainingLoop(DQN):
                 "clipped: widen the range, or leave both unset so that it fits itself",
                 stacklevel=2,
             )
-
-    def _fit_pixels(self) -> None:
-        def sample() -> Any:
-            observations, limit = self._sample_batch(PIXEL_SAMPLE).observations, self.random_shift
-            return shift_images(observations, self.observation_space, limit) if limit else observations
-
-        if isinstance(encoder := self.q_net.features_extractor, Encoder):
-            encoder.fit_pixels(sample, self.q_net.pixel_range)
 
     def _sample_batch(self, size: int) -> Batch:
         return sample_batch(self.replay_buffer, size, self.gamma, self._vec_normalize_env)  # type: ignore[arg-type]

@@ -36,7 +36,7 @@ def test_a_wrong_argument_is_named_with_what_is_allowed(name, value):
         ({"policy_kwargs": {"n_quantiles": 5, "net_ach": [8]}}, "policy_kwargs"),
         ({"policy_kwargs": {"net_arch": {"pi": [8]}}}, "net_arch must be"),
         ({"policy_kwargs": {"encoder": "small"}}, "encoder needs CnnPolicy"),
-        ({"policy": "CnnPolicy", "policy_kwargs": {"encoder": "huge"}}, "'nature', 'data_efficient', 'small'"),
+        ({"policy": "CnnPolicy", "policy_kwargs": {"encoder": "tiny"}}, "'nature', 'data_efficient', 'small'"),
         ({"policy": "CnnPolicy", "env": Noise()}, "CnnPolicy needs uint8 images"),
         ({"policy": "CnnPolicy", "env": Noise(spaces.Box(0, 255, (1, 10, 10), np.uint8))}, "too small"),
         ({"policy": "MultiInputPolicy", "env": Noise()}, "needs Dict observations"),

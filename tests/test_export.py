@@ -40,7 +40,6 @@ def batch_of(space, size):
         ("MlpPolicy", VECTOR, ALL_OFF),
         ("CnnPolicy", IMAGE, {"policy_kwargs": {"encoder": "small"}}),
         ("CnnPolicy", spaces.Box(0, 255, (4, 84, 84), np.uint8), {}),
-        ("CnnPolicy", spaces.Box(0, 255, (45, 47, 3), np.uint8), {"policy_kwargs": {"encoder": "tiny"}}),
         ("MultiInputPolicy", MIXED, {}),
         ("MlpPolicy", VECTOR, {"value_head": "quantile"}),
         ("MlpPolicy", VECTOR, {"value_head": "implicit_quantile", "dueling": False}),

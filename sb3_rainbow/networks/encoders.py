@@ -1,7 +1,6 @@
 """Encoders: observations as replay stores them, to features."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,24 +12,20 @@ from torch.nn import functional as F
 
 from sb3_rainbow.networks.impala import make_stage
 from sb3_rainbow.networks.layers import Linear, cast
-from sb3_rainbow.networks.pixels import Standardizer, to_patches
 from sb3_rainbow.networks.products import is_exporting
 
 
 class Design(NamedTuple):
     convolutions: tuple[tuple[int, int, int], ...]  # channels, kernel, stride
     hidden_units: int
-    normalized: bool = False  # layer-normalise the features
-    centred: bool = False  # subtract each image's mean
-    standardized: bool = False  # halve the images, and standardise each pixel
+    normalized: bool = False  # centre each image on its mean, and layer-normalise the features
     residual: bool = False  # pad each convolution, and follow it with one of IMPALA's stages
 
 
 DESIGNS = {
     "nature": Design(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
     "data_efficient": Design(((32, 5, 5), (64, 5, 5)), 256),
-    "small": Design(((16, 4, 4), (32, 3, 2), (32, 4, 2)), 128, normalized=True, centred=True),
-    "tiny": Design(((16, 2, 2), (32, 3, 2), (32, 4, 2)), 128, normalized=True, standardized=True),
+    "small": Design(((16, 4, 4), (32, 3, 2), (32, 4, 2)), 128, normalized=True),
     "impala": Design(((32, 3, 1), (64, 3, 1), (64, 3, 1)), 512, residual=True),
 }
 # Sprites differ from the background by a fraction of the pixel range.
@@ -52,6 +47,20 @@ def preprocess(observations: Any, space: spaces.Space, normalize_images: bool) -
     return preprocess_obs(observations, space, normalize_images)
 
 
+def to_patches(images: Tensor, size: int) -> Tensor:
+    """`F.pixel_unshuffle` into channels-last memory, dropping the edge that a convolution would not reach."""
+    _, channels, height, width = images.shape
+    rows, columns = height // size, width // size
+    blocks = images[:, :, : rows * size, : columns * size]
+    if size == 4 and images.dtype == torch.uint8 and not is_exporting():
+        # A patch's row moves as one 4-byte word, and in two steps, as torch vectorises plain float32 transposes only.
+        words = blocks.contiguous().view(torch.float32).view(-1, channels, rows, size, columns)
+        patches = words.transpose(2, 3).reshape(-1, channels * size, rows * columns).mT.flatten().view(torch.uint8)
+    else:
+        patches = blocks.reshape(-1, channels, rows, size, columns, size).permute(0, 2, 4, 1, 3, 5)
+    return patches.reshape(-1, rows, columns, channels * size * size).permute(0, 3, 1, 2)
+
+
 class Encoder(BaseFeaturesExtractor):
     """A features extractor in two stages, so that several passes over one batch share the first."""
 
@@ -63,9 +72,6 @@ class Encoder(BaseFeaturesExtractor):
         """Features [B, F] of prepared observations whose pixels run from 0 to ``pixel_range``."""
         raise NotImplementedError
 
-    def fit_pixels(self, sample: Callable[[], Any], pixel_range: float) -> None:
-        """Update any statistics that `prepare` uses, from a batch of observations that ``sample`` gives."""
-
 
 class ImageEncoder(Encoder):
     """The convolutions of one of `DESIGNS`, with no linear layer after them."""
@@ -75,8 +81,6 @@ class ImageEncoder(Encoder):
         if len(observation_space.shape) != 3:
             raise ValueError(f"CnnPolicy needs images, not {observation_space}: use MlpPolicy")
         channels, height, width = observation_space.shape
-        if self.design.standardized:
-            height, width = height // 2, width // 2
         convolutions, stages = [], list[nn.Module]()
         for depth, (out_channels, kernel, stride) in enumerate(self.design.convolutions, start=1):
             convolutions.append(nn.Conv2d(channels, out_channels, kernel, stride, int(self.design.residual)))
@@ -97,21 +101,13 @@ class ImageEncoder(Encoder):
         self.stages = nn.ModuleList(stages)
         self.norm = nn.LayerNorm(self.features_dim) if self.design.normalized else nn.Identity()
         self.patch_size = self.design.convolutions[0][2]
-        if self.design.standardized:
-            self.standardizer = Standardizer(observation_space.shape, self.patch_size)
-
-    def fit_pixels(self, sample: Callable[[], Tensor], pixel_range: float) -> None:
-        if self.design.standardized:
-            self.standardizer.fit(sample(), pixel_range)
 
     def prepare(self, observations: Tensor) -> Tensor:
         dtype: Any = self.convolutions[0].weight.dtype
-        if self.design.standardized:
-            return cast(self.standardizer(observations), dtype)
         # For one float32 image, rearranging the weights would cost more than patches save.
         is_lone = dtype is torch.float32 and not is_exporting() and len(observations) == 1
         patches = (observations.contiguous() if is_lone else to_patches(observations, self.patch_size)).to(dtype)
-        if self.design.centred:
+        if self.design.normalized:
             # A grid of the newest frame's pixels estimates the mean. Bytes were copied, so they can change in place.
             mean = observations[:, -1:, ::7, ::7].float().mean(dim=(2, 3), keepdim=True).to(patches.dtype)
             patches = patches.sub_(mean) if observations.dtype == torch.uint8 else patches - mean
@@ -122,7 +118,7 @@ class ImageEncoder(Encoder):
         first, *others = self.convolutions
         # A strided convolution of few channels is slow; over patches, the same one has stride 1 and many channels.
         # Scaling its weights saves a pass over the pixels.
-        gain = (CENTRED_GAIN if self.design.centred else 1.0) / pixel_range
+        gain = (CENTRED_GAIN if self.design.normalized else 1.0) / pixel_range
         weight, stride = first.weight * gain, first.stride
         if prepared.shape[1] != first.in_channels:
             weight, stride = F.pixel_unshuffle(weight, self.patch_size), 1
@@ -151,10 +147,6 @@ class DictEncoder(Encoder):
         self._features_dim = sum(
             256 if key in self.image_keys else int(get_flattened_obs_dim(part)) for key, part in self.parts.items()
         )
-
-    def fit_pixels(self, sample: Callable[[], dict[str, Tensor]], pixel_range: float) -> None:
-        for key, image in zip(self.image_keys, self.images, strict=True):
-            image.fit_pixels(lambda: sample()[key], pixel_range)  # noqa: B023 (it is called at once)
 
     def prepare(self, observations: dict[str, Tensor]) -> dict[str, Tensor]:
         encoders = dict(zip(self.image_keys, self.images, strict=True))

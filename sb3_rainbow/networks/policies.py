@@ -93,7 +93,7 @@ def keep_kernel_choice(optimizer: torch.optim.Optimizer, state: dict[str, Any]) 
 class RainbowPolicy(DQNPolicy):
     """The online and target networks and their optimiser. It takes `DQNPolicy`'s arguments, and:
 
-    :param encoder: The convolutions for images: "nature", "data_efficient", "small", "tiny" or "impala"
+    :param encoder: The convolutions for images: "nature", "data_efficient", "small" or "impala"
     :param layer_norm: Whether to normalise each hidden layer
 
     `RainbowDQN` passes the remaining arguments on from its own.
