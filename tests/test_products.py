@@ -8,6 +8,7 @@ from tasks import Noise, small_model
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from sb3_rainbow.networks import products
 from sb3_rainbow.networks.layers import NoisyLinear
 from sb3_rainbow.networks.products import affine
 
@@ -39,7 +40,22 @@ def test_affine_is_linear(shape, batch, dtype, share):
     assert_near(with_gradients(outputs, tensors), with_gradients(F.linear(*exact), exact), share)
 
 
-@pytest.mark.parametrize("n_rows", [1, 31, 32, 64])
+@pytest.mark.parametrize("n_rows", [256, 301])
+@pytest.mark.parametrize("columns", [slice(None), slice(128, None)], ids=["whole", "one stream"])
+def test_many_rows_are_linear_as_a_convolution(n_rows, columns, monkeypatch):
+    monkeypatch.setattr(products, "HAS_WIDE_CONVOLUTIONS", True)
+    torch.manual_seed(0)
+    rows = torch.randn(n_rows, 256)[:, columns]
+    tensors = [tensor.requires_grad_() for tensor in (rows, torch.randn(306, rows.shape[1]), torch.randn(306))]
+    exact = [tensor.detach().double().requires_grad_() for tensor in tensors]
+    expected = with_gradients(F.linear(*exact), exact)
+    monkeypatch.delattr(F, "linear")
+    outputs = affine(*tensors)
+    assert outputs.is_contiguous()
+    assert_near(with_gradients(outputs, tensors), expected, 1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [1, 31, 32, 64, 256])
 @pytest.mark.parametrize("shape", SHAPES[:3], ids=str)
 def test_a_noisy_layer_is_the_papers_at_any_batch_size(shape, n_rows):
     torch.manual_seed(0)
