@@ -34,17 +34,20 @@ atari:
   vec_env_wrapper: sb3_rainbow.envs.native_atari
   frame_stack: 4
   policy: CnnPolicy
-  policy_kwargs: {encoder: small, net_arch: [256], optimizer_kwargs: {eps: 1.5e-4}}
+  policy_kwargs:
+    encoder: small
+    net_arch: [256]
+    layer_norm: true
+    optimizer_kwargs: {eps: 1.5e-5, weight_decay: 0.1, decoupled_weight_decay: true}
   n_envs: 14
   n_timesteps: 1_000_000
   buffer_size: 300_000
   learning_starts: 10_000
-  learning_rate: lin_7e-4
+  learning_rate: lin_1e-3
   batch_size: 64
   train_freq: 1
   target_update_interval: 1400
-  gamma: 0.98
-  n_steps: 4
+  n_steps: 8
   per_beta: 0.5
   per_final_beta: 0.5
   random_shift: 2
