@@ -46,6 +46,30 @@ def sample_batch(buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNo
     )
 
 
+def reprioritize(buffer: ReplayBuffer, batch: Batch, priorities: Tensor) -> None:
+    """Hand a batch's new priorities to a buffer that keeps any."""
+    if batch.slots is not None and (table := getattr(buffer, "priorities", None)) is not None:
+        device = table.largest.device
+        table.update(batch.slots.to(device), priorities.to(device))
+
+
+class Lesson(NamedTuple):
+    """A batch with its observations as the network takes them, and the parts of its targets."""
+
+    batch: Batch
+    inputs: Any
+    following: Tensor
+    returns: Tensor
+
+
+class Outcome(NamedTuple):
+    """The per-sample errors on a lesson, their weighted mean, and the mean Q-value of the actions taken."""
+
+    errors: Errors
+    loss: Tensor
+    mean_q: Tensor
+
+
 class Settings(NamedTuple):
     """The model's arguments that shape an update."""
 
@@ -69,32 +93,41 @@ class Learner:
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from a batch and return its new priorities [B]. They are NaN if the step had to be skipped."""
-        errors, q_values = self.errors(batch)
-        loss = losses.batch_loss(errors.losses, batch.weights)
-        gradient_norm = self.online.backward(loss)
-        report = torch.stack((loss.detach(), q_values.mean(), gradient_norm))
-        self.totals += report
-        nan_if_broken = (report - report).sum()
-        self.stepper.step(self.online.gradients, gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
-        self.online.refresh()
-        return errors.priorities + nan_if_broken
+        outcome = self.assess(self.prepare(batch))
+        nan_if_broken = self.step(outcome, self.online.backward(outcome.loss))
+        return outcome.errors.priorities + nan_if_broken
 
-    def errors(self, batch: Batch) -> tuple[Errors, Tensor]:
-        """Per-sample errors, and the Q-values [B] of the actions taken. Each pass draws noise of its own."""
-        online, settings = self.online.network, self.settings
-        head = online.head
+    def prepare(self, batch: Batch) -> Lesson:
+        """The work on a batch that needs no gradient."""
         with torch.inference_mode():
             following, returns = self._bootstrap(batch)
+        return Lesson(batch, self._inputs(batch.observations), following, returns)
+
+    def assess(self, lesson: Lesson) -> Outcome:
+        """Compare the online network's predictions with their targets. Each pass draws noise of its own."""
+        batch, inputs, following, returns = lesson
+        online, settings = self.online.network, self.settings
+        head = online.head
         if not online.is_plain:
             online.set_training_mode(True)
-        predictions = online.predictions(self._inputs(batch.observations), "shared")
+        predictions = online.predictions(inputs, "shared")
         if not online.is_plain:
             online.set_training_mode(False)
         if settings.munchausen:
             q_values, temperature = head.expected(predictions.detach()), settings.munchausen_temperature
             returns = returns + settings.munchausen * losses.munchausen_term(q_values, batch.actions, temperature)
         taken = losses.take_actions(predictions, batch.actions)
-        return head.errors(taken, following, returns, batch.discounts), head.expected(taken.detach())
+        errors = head.errors(taken, following, returns, batch.discounts)
+        return Outcome(errors, losses.batch_loss(errors.losses, batch.weights), head.expected(taken.detach()).mean())
+
+    def step(self, outcome: Outcome, gradient_norm: Tensor) -> Tensor:
+        """Move the weights along their gradient and return 0, or leave them and return NaN if it is not finite."""
+        report = torch.stack((outcome.loss.detach(), outcome.mean_q, gradient_norm))
+        self.totals += report
+        nan_if_broken = (report - report).sum()
+        self.stepper.step(self.online.gradients, gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
+        self.online.refresh()
+        return nan_if_broken
 
     def _bootstrap(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The target network's predictions [B, K] for what the agent does next, and the returns [B] to add to them."""

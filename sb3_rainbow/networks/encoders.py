@@ -55,7 +55,8 @@ def to_patches(images: Tensor, size: int) -> Tensor:
     if size == 4 and images.dtype == torch.uint8 and not is_exporting():
         # A patch's row moves as one 4-byte word, and in two steps, as torch vectorises plain float32 transposes only.
         words = blocks.contiguous().view(torch.float32).view(-1, channels, rows, size, columns)
-        patches = words.transpose(2, 3).reshape(-1, channels * size, rows * columns).mT.flatten().view(torch.uint8)
+        planes = words.transpose(2, 3).reshape(-1, 1, 1, channels * size * rows * columns).permute(0, 3, 1, 2)
+        patches = F.channel_shuffle(planes, channels * size).flatten().view(torch.uint8)
     else:
         patches = blocks.reshape(-1, channels, rows, size, columns, size).permute(0, 2, 4, 1, 3, 5)
     return patches.reshape(-1, rows, columns, channels * size * size).permute(0, 3, 1, 2)
