@@ -98,9 +98,8 @@ def test_learning_uses_a_helper_only_on_a_spare_core_and_stays_seeded(monkeypatc
 
     def train():
         env = VecFrameStack(NativeAtariVecEnv(make_atari_env("BreakoutNoFrameskip-v4", 2)), 4)
-        return small_model(env, "CnnPolicy", train_freq=1, random_shift=2, policy_kwargs={"encoder": "small"}).learn(
-            120
-        )
+        model = small_model(env, "CnnPolicy", train_freq=1, random_shift=2, policy_kwargs={"encoder": "small"})
+        return model.learn(120)
 
     torch.set_num_threads(n_threads)
     try:
