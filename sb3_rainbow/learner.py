@@ -54,10 +54,10 @@ def reprioritize(buffer: ReplayBuffer, batch: Batch, priorities: Tensor) -> None
 
 
 class Lesson(NamedTuple):
-    """A batch with its observations as the network takes them, and the parts of its targets."""
+    """A batch, its observations after augmentation, and the parts of its targets."""
 
     batch: Batch
-    inputs: Any
+    observations: Any
     following: Tensor
     returns: Tensor
 
@@ -93,19 +93,20 @@ class Learner:
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from a batch and return its new priorities [B]. They are NaN if the step had to be skipped."""
-        outcome = self.assess(self.prepare(batch))
+        lesson = self.make_lesson(batch)
+        outcome = self.assess(lesson, self.online.network.prepare(lesson.observations))
         nan_if_broken = self.step(outcome, self.online.backward(outcome.loss))
         return outcome.errors.priorities + nan_if_broken
 
-    def prepare(self, batch: Batch) -> Lesson:
+    def make_lesson(self, batch: Batch) -> Lesson:
         """The work on a batch that needs no gradient."""
         with torch.inference_mode():
             following, returns = self._bootstrap(batch)
-        return Lesson(batch, self._inputs(batch.observations), following, returns)
+        return Lesson(batch, self._augment(batch.observations), following, returns)
 
-    def assess(self, lesson: Lesson) -> Outcome:
-        """Compare the online network's predictions with their targets. Each pass draws noise of its own."""
-        batch, inputs, following, returns = lesson
+    def assess(self, lesson: Lesson, inputs: Any) -> Outcome:
+        """Compare the predictions for a lesson's prepared observations with its targets. Each pass draws new noise."""
+        batch, _, following, returns = lesson
         online, settings = self.online.network, self.settings
         head = online.head
         if not online.is_plain:
@@ -132,7 +133,7 @@ class Learner:
     def _bootstrap(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The target network's predictions [B, K] for what the agent does next, and the returns [B] to add to them."""
         online, target, settings = self.online.network, self.target.network, self.settings
-        head, inputs = online.head, self._inputs(batch.next_observations)
+        head, inputs = online.head, online.prepare(self._augment(batch.next_observations))
         following = target.predictions(inputs, "shared")
         # Double Q-learning is only the choice of which network picks the next action.
         ranking = head.expected(online.predictions(inputs, "shared") if settings.double_q else following)
@@ -141,11 +142,10 @@ class Learner:
         policy, entropy_bonus = losses.soft_policy(ranking, settings.munchausen_temperature)
         return head.mix(following, policy), batch.returns + batch.discounts * entropy_bonus
 
-    def _inputs(self, observations: Any) -> Any:
-        online = self.online.network
-        if self.settings.random_shift:
-            observations = shift_images(observations, online.observation_space, self.settings.random_shift)
-        return online.prepare(observations)
+    def _augment(self, observations: Any) -> Any:
+        if not self.settings.random_shift:
+            return observations
+        return shift_images(observations, self.online.network.observation_space, self.settings.random_shift)
 
     @torch.no_grad()
     def sync_target(self, tau: float) -> None:

@@ -104,7 +104,7 @@ def test_with_all_off_an_update_equals_dqns(policy, policy_kwargs, max_grad_norm
 def test_priorities_ignore_the_weights_that_scale_the_loss():
     model = small_model(noisy=False, learning_rate=0.0).learn(60)
     engine, batch = model.engine, sample_batch(model.replay_buffer, 2, 0.99, None)
-    errors = engine.learner.assess(engine.learner.prepare(batch)).errors
+    errors = engine.learner.assess(engine.learner.make_lesson(batch), batch.observations).errors
     weights = torch.tensor([1, 0.5])
     assert_close(engine.learner.update(batch._replace(weights=weights)), errors.priorities)
     assert_close(engine.learner.totals[0], losses.batch_loss(errors.losses, weights).detach())

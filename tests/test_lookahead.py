@@ -25,7 +25,7 @@ def update():
 def lessons(monkeypatch):
     """Each lesson that is learned from."""
     seen, assess = [], Learner.assess
-    monkeypatch.setattr(Learner, "assess", lambda learner, lesson: seen.append(lesson) or assess(learner, lesson))
+    monkeypatch.setattr(Learner, "assess", lambda *args: seen.append(args[1]) or assess(*args))
     return seen
 
 
@@ -77,7 +77,7 @@ def test_targets_are_dropped_with_their_atoms(update, lessons):
     for network in (model.q_net, model.q_net_target):
         move_atoms(network, network.head.atoms * 3, observations, {})
     update(model)
-    assert torch.equal(lessons[-1].following, model.engine.learner.prepare(lessons[-1].batch).following)
+    assert torch.equal(lessons[-1].following, model.engine.learner.make_lesson(lessons[-1].batch).following)
 
 
 def test_a_nan_loss_reaches_neither_weights_nor_priorities(update):

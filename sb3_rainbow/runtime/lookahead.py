@@ -1,10 +1,10 @@
 """A small network's update on two cores: one computes the gradient while the other prepares the next batch.
 
 torch's own threads share such short operations badly, and two Python threads would fight for the interpreter. The
-backward pass is the one long stretch that does not need it.
+backward pass and the rearranging of pixels hardly need it, and draw no random numbers, so the helper gets those.
 """
 
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecNormalize
@@ -18,24 +18,25 @@ class Lookahead:
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self._lesson: Lesson | None = None
+        self._next: tuple[Lesson, Future[Any]] | None = None
         self._made_for: tuple[Any, ...] = ()
 
     def update(self, helper: Executor, buffer: RainbowReplayBuffer, batch_size: int, env: VecNormalize | None) -> None:
-        learner = self.learner
+        learner, online = self.learner, self.learner.online.network
 
-        def draw() -> Lesson:
-            return learner.prepare(sample_batch(buffer, batch_size, buffer.gamma, env))
+        def draw() -> tuple[Lesson, Future[Any]]:
+            lesson = learner.make_lesson(sample_batch(buffer, batch_size, buffer.gamma, env))
+            return lesson, helper.submit(online.prepare, lesson.observations)
 
         # Slots mean nothing in a buffer that was since emptied, nor logits on atoms that have since moved.
-        atoms = getattr(learner.online.network.head, "atoms", None)
+        atoms = getattr(online.head, "atoms", None)
         made_for = (buffer, buffer.priorities, batch_size, None if atoms is None else atoms._version)
-        lesson = self._lesson if self._lesson is not None and made_for == self._made_for else draw()
-        outcome = learner.assess(lesson)
+        lesson, inputs = self._next if self._next and made_for == self._made_for else draw()
+        outcome = learner.assess(lesson, inputs.result())
         gradient_norm = helper.submit(learner.online.backward, outcome.loss)
         try:
             # First, so that the next batch feels them, and slots overwritten since the draw still count as new.
             reprioritize(buffer, lesson.batch, outcome.errors.priorities)
-            self._lesson, self._made_for = draw(), made_for
+            self._next, self._made_for = draw(), made_for
         finally:
             learner.step(outcome, gradient_norm.result())
