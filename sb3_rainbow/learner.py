@@ -46,30 +46,6 @@ def sample_batch(buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNo
     )
 
 
-def reprioritize(buffer: ReplayBuffer, batch: Batch, priorities: Tensor) -> None:
-    """Hand a batch's new priorities to a buffer that keeps any."""
-    if batch.slots is not None and (table := getattr(buffer, "priorities", None)) is not None:
-        device = table.largest.device
-        table.update(batch.slots.to(device), priorities.to(device))
-
-
-class Lesson(NamedTuple):
-    """A batch, its observations after augmentation, and the parts of its targets."""
-
-    batch: Batch
-    observations: Any
-    following: Tensor
-    returns: Tensor
-
-
-class Outcome(NamedTuple):
-    """The per-sample errors on a lesson, their weighted mean, and the mean Q-value of the actions taken."""
-
-    errors: Errors
-    loss: Tensor
-    mean_q: Tensor
-
-
 class Settings(NamedTuple):
     """The model's arguments that shape an update."""
 
@@ -93,47 +69,37 @@ class Learner:
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from a batch and return its new priorities [B]. They are NaN if the step had to be skipped."""
-        lesson = self.make_lesson(batch)
-        outcome = self.assess(lesson, self.online.network.prepare(lesson.observations))
-        nan_if_broken = self.step(outcome, self.online.backward(outcome.loss))
-        return outcome.errors.priorities + nan_if_broken
+        errors, q_values = self.errors(batch)
+        loss = losses.batch_loss(errors.losses, batch.weights)
+        gradient_norm = self.online.backward(loss)
+        report = torch.stack((loss.detach(), q_values.mean(), gradient_norm))
+        self.totals += report
+        nan_if_broken = (report - report).sum()
+        self.stepper.step(self.online.gradients, gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
+        self.online.refresh()
+        return errors.priorities + nan_if_broken
 
-    def make_lesson(self, batch: Batch) -> Lesson:
-        """The work on a batch that needs no gradient."""
-        with torch.inference_mode():
-            following, returns = self._bootstrap(batch)
-        return Lesson(batch, self._augment(batch.observations), following, returns)
-
-    def assess(self, lesson: Lesson, inputs: Any) -> Outcome:
-        """Compare the predictions for a lesson's prepared observations with its targets. Each pass draws new noise."""
-        batch, _, following, returns = lesson
+    def errors(self, batch: Batch) -> tuple[Errors, Tensor]:
+        """Per-sample errors, and the Q-values [B] of the actions taken. Each pass draws noise of its own."""
         online, settings = self.online.network, self.settings
         head = online.head
+        with torch.inference_mode():
+            following, returns = self._bootstrap(batch)
         if not online.is_plain:
             online.set_training_mode(True)
-        predictions = online.predictions(inputs, "shared")
+        predictions = online.predictions(self._inputs(batch.observations), "shared")
         if not online.is_plain:
             online.set_training_mode(False)
         if settings.munchausen:
             q_values, temperature = head.expected(predictions.detach()), settings.munchausen_temperature
             returns = returns + settings.munchausen * losses.munchausen_term(q_values, batch.actions, temperature)
         taken = losses.take_actions(predictions, batch.actions)
-        errors = head.errors(taken, following, returns, batch.discounts)
-        return Outcome(errors, losses.batch_loss(errors.losses, batch.weights), head.expected(taken.detach()).mean())
-
-    def step(self, outcome: Outcome, gradient_norm: Tensor) -> Tensor:
-        """Move the weights along their gradient and return 0, or leave them and return NaN if it is not finite."""
-        report = torch.stack((outcome.loss.detach(), outcome.mean_q, gradient_norm))
-        self.totals += report
-        nan_if_broken = (report - report).sum()
-        self.stepper.step(self.online.gradients, gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
-        self.online.refresh()
-        return nan_if_broken
+        return head.errors(taken, following, returns, batch.discounts), head.expected(taken.detach())
 
     def _bootstrap(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The target network's predictions [B, K] for what the agent does next, and the returns [B] to add to them."""
         online, target, settings = self.online.network, self.target.network, self.settings
-        head, inputs = online.head, online.prepare(self._augment(batch.next_observations))
+        head, inputs = online.head, self._inputs(batch.next_observations)
         following = target.predictions(inputs, "shared")
         # Double Q-learning is only the choice of which network picks the next action.
         ranking = head.expected(online.predictions(inputs, "shared") if settings.double_q else following)
@@ -142,10 +108,11 @@ class Learner:
         policy, entropy_bonus = losses.soft_policy(ranking, settings.munchausen_temperature)
         return head.mix(following, policy), batch.returns + batch.discounts * entropy_bonus
 
-    def _augment(self, observations: Any) -> Any:
-        if not self.settings.random_shift:
-            return observations
-        return shift_images(observations, self.online.network.observation_space, self.settings.random_shift)
+    def _inputs(self, observations: Any) -> Any:
+        online = self.online.network
+        if self.settings.random_shift:
+            observations = shift_images(observations, online.observation_space, self.settings.random_shift)
+        return online.prepare(observations)
 
     @torch.no_grad()
     def sync_target(self, tau: float) -> None:

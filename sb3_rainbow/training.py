@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -46,7 +45,6 @@ class Run:
     refill_until: int = 0
     legal: np.ndarray | None = None  # the masks for the latest observations
     mid_step: bool = False  # the environments have stepped, and the transition is not stored yet
-    helper: Executor | None = None
     overlapped: WhileStepping | None = None
     stores_late: bool = False  # storing can wait for the next step, as that overwrites none of this one's arrays
     postponed: list[Callable[[], None]] = field(default_factory=list)
@@ -116,10 +114,7 @@ class TrainingLoop(DQN):
         """Train as `DQN` does. With ``reset_num_timesteps=False`` the schedules carry on, with no random warm-up."""
         self._engine = None
         try:
-            with (
-                learner_threads(self.q_net, self.batch_size, self.env) as self._run.helper,
-                masks.recording_final_masks(self.env),
-            ):
+            with learner_threads(self.q_net, self.batch_size, self.env), masks.recording_final_masks(self.env):
                 super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
                 self._log_losses()
         finally:
@@ -152,7 +147,7 @@ class TrainingLoop(DQN):
         self._update_current_progress_remaining(self.num_timesteps, max(self._total_timesteps, 1))
         self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
 
-        self._run = run = Run(stop_at, helper=self._run.helper)
+        self._run = run = Run(stop_at)
         if self.num_timesteps:
             wanted = min(max(self.learning_starts, self.batch_size), buffer.buffer_size * self.n_envs)
             run.refill_until = self.num_timesteps + wanted - buffer.size() * self.n_envs
@@ -247,7 +242,7 @@ class TrainingLoop(DQN):
         for _ in range(gradient_steps):
             if self._n_unreviewed is None or self._n_unreviewed >= REVIEW_INTERVAL:
                 self._review()
-            self.engine.update(buffer, batch_size, self.gamma, self._vec_normalize_env, self._run.helper)
+            self.engine.update(buffer, batch_size, self.gamma, self._vec_normalize_env)
             self._n_unreviewed = (self._n_unreviewed or 0) + 1
             self._n_updates += 1
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -288,7 +283,7 @@ class TrainingLoop(DQN):
         if not math.isfinite(loss + mean_q + gradient_norm):
             raise ValueError(
                 f"The loss ({loss}) or its gradient ({gradient_norm}) is NaN or infinite by step {self.num_timesteps}; "
-                "no such value reached the weights or priorities. Check the learning rate, the size of "
+                "that update did not reach the weights or priorities. Check the learning rate, the size of "
                 "observations and rewards, and any custom network"
             )
         self.logger.record("train/loss", loss)

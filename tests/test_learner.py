@@ -38,17 +38,14 @@ def mean_target(value_head, online, target, reward=0.0, discount=0.9, mask=None,
     set_q_values(model.q_net, online)
     set_q_values(model.q_net_target, target)
     head, seen = model.q_net.head, []
-
-    def errors(taken, following, returns, discounts):
-        seen.append(returns + discounts * head.expected(following))
-        return type(head).errors(head, taken, following, returns, discounts)
-
-    head.errors = errors
+    head.errors = lambda taken, following, returns, discounts: seen.append(
+        returns + discounts * head.expected(following)
+    )
     observations, masks = torch.zeros(1, 3), mask and torch.tensor([mask], dtype=torch.bool)
     batch = Batch(
         observations, torch.tensor([0]), torch.tensor([reward]), torch.tensor([discount]), observations, masks
     )
-    model.engine.learner.update(batch)
+    model.engine.learner.errors(batch)
     return seen[0].item()
 
 
@@ -104,7 +101,7 @@ def test_with_all_off_an_update_equals_dqns(policy, policy_kwargs, max_grad_norm
 def test_priorities_ignore_the_weights_that_scale_the_loss():
     model = small_model(noisy=False, learning_rate=0.0).learn(60)
     engine, batch = model.engine, sample_batch(model.replay_buffer, 2, 0.99, None)
-    errors = engine.learner.assess(engine.learner.make_lesson(batch), batch.observations).errors
+    errors, _ = engine.learner.errors(batch)
     weights = torch.tensor([1, 0.5])
     assert_close(engine.learner.update(batch._replace(weights=weights)), errors.priorities)
     assert_close(engine.learner.totals[0], losses.batch_loss(errors.losses, weights).detach())

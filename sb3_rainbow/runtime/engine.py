@@ -1,6 +1,5 @@
 """Runs a learner's update and acting, eagerly or as CUDA graphs."""
 
-from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,12 @@ import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_rainbow.learner import Learner, Settings, reprioritize, sample_batch
+from sb3_rainbow.learner import Learner, Settings, sample_batch
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
 from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture, has_hooks
 from sb3_rainbow.runtime.host import keep_freed_memory
-from sb3_rainbow.runtime.lookahead import Lookahead
 from sb3_rainbow.runtime.optimizer import is_fused_adam
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
 
@@ -32,7 +30,6 @@ class Engine:
         self.n_unread = 0
         self._on_cpu = self.device.type == "cpu"
         self._optimizer_state = policy.optimizer.state
-        self._lookahead = Lookahead(self.learner)
         self._query: GraphedQuery | None = None
         self._update: GraphedUpdate | None = None
         self._captured: tuple[Any, ...] = ()
@@ -60,19 +57,15 @@ class Engine:
             self._query = GraphedQuery(self._noisy_q_values, observations, self.device)
         return self._query(observations)
 
-    def update(
-        self, buffer: ReplayBuffer, size: int, gamma: float, env: VecNormalize | None, helper: Executor | None = None
-    ) -> None:
-        """One update on a batch of ``size``. ``helper`` is a thread with a core to spare."""
-
+    def update(self, buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNormalize | None) -> None:
         def update() -> None:
-            batch = sample_batch(buffer, size, gamma, env)
-            reprioritize(buffer, batch, self.learner.update(batch))
+            batch = sample_batch(buffer, batch_size, gamma, env)
+            priorities = self.learner.update(batch)
+            if batch.slots is not None and (table := getattr(buffer, "priorities", None)) is not None:
+                device = table.largest.device
+                table.update(batch.slots.to(device), priorities.to(device))
 
         self.n_unread += 1
-        if helper is not None and type(buffer) is RainbowReplayBuffer:
-            self._lookahead.update(helper, buffer, size, env)
-            return
         optimizer = self.learner.stepper.optimizer
         if not (
             self.use_graphs
@@ -87,7 +80,7 @@ class Engine:
         options = [
             [value for name, value in group.items() if name not in ("params", "lr")] for group in optimizer.param_groups
         ]
-        captured = (buffer.addresses(), buffer.n_steps, buffer.gamma, size, options)
+        captured = (buffer.addresses(), buffer.n_steps, buffer.gamma, batch_size, options)
         if self._update is None or captured != self._captured:
             self._update, self._captured = GraphedUpdate(update, optimizer, self.device), captured
         buffer.announce()

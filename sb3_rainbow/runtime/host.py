@@ -3,7 +3,6 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -33,13 +32,9 @@ def give_emulator_every_core(env: VecEnv) -> None:
 
 
 @contextmanager
-def learner_threads(network: QNetwork, batch_size: int, env: VecEnv | None) -> Iterator[Executor | None]:
-    """Lower torch's thread count for a while, where more threads would only wait or fight.
-
-    Where that leaves a single thread, and a core that the emulator half uses, it yields a helper thread for that core.
-    """
+def learner_threads(network: QNetwork, batch_size: int, env: VecEnv | None) -> Iterator[None]:
+    """Lower torch's thread count for a while, where more threads would only wait or fight."""
     allowed = threads = torch.get_num_threads()
-    has_spare_core = False
     n_weights = sum(parameter.numel() for parameter in network.parameters())
     if network.is_plain and (
         network.device.type == "cuda" or (n_weights * batch_size < SMALL_UPDATE and not has_convolutions(network))
@@ -47,11 +42,9 @@ def learner_threads(network: QNetwork, batch_size: int, env: VecEnv | None) -> I
         threads = 1
     elif n_weights < SMALL_NETWORK and emulator_threads(env):
         threads = max(allowed // 2, 1)
-        has_spare_core = threads == 1 < allowed and network.is_plain and network.device.type == "cpu"
     torch.set_num_threads(threads)
     try:
-        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper:
-            yield helper if has_spare_core else None
+        yield
     finally:
         torch.set_num_threads(allowed)
 
