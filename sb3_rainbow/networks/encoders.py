@@ -53,7 +53,7 @@ def to_patches(images: Tensor, size: int) -> Tensor:
     rows, columns = height // size, width // size
     blocks = images[:, :, : rows * size, : columns * size]
     if size == 4 and images.dtype == torch.uint8 and not is_exporting():
-        # A patch's row moves as one 4-byte word. The shuffle is a transpose, and torch's fastest on a CPU.
+        # A patch's row moves as one 4-byte word. The shuffle is a transpose, faster on a CPU than a plain one.
         words = blocks.contiguous().view(torch.float32).view(-1, channels, rows, size, columns)
         planes = words.transpose(2, 3).reshape(-1, 1, 1, channels * size * rows * columns).permute(0, 3, 1, 2)
         patches = F.channel_shuffle(planes, channels * size).flatten().view(torch.uint8)
