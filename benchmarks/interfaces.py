@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from stable_baselines3 import DQN
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_rainbow import RainbowDQN
 from sb3_rainbow.presets import ALL_OFF
@@ -28,6 +29,7 @@ TASKS = {
         None,
     ),
 }
+FULL_BUFFERS = {"small vector": 1_000_000, "large vector": 30_000}
 
 
 class Random(gym.Env):
@@ -66,6 +68,25 @@ def calls_of(model: DQN, folder: str) -> dict[str, Callable[[], Any]]:
     }
 
 
+def calls_of_full_buffer(model: DQN, folder: str) -> dict[str, Callable[[], Any]]:
+    observations, zeros = batch_space(model.observation_space, model.n_envs).sample(), np.zeros(model.n_envs)
+    while not model.replay_buffer.full:
+        model.replay_buffer.add(observations, observations, zeros, zeros, zeros, [{}] * model.n_envs)
+    path = f"{folder}/{type(model).__name__}"
+    return {
+        "save full": partial(model.save_replay_buffer, path),
+        "load full": partial(model.load_replay_buffer, path),
+    }
+
+
+def side_by_side(task: str, ours: dict, theirs: dict) -> Iterator[tuple[str, dict[str, Callable[[], float]]]]:
+    for name in ours:
+        pair = {"ours-off": ours[name], "dqn": theirs[name]}
+        for call in pair.values():
+            call()
+        yield f"{task}: {name}", {who: partial(calls_a_second, call) for who, call in pair.items()}
+
+
 def comparisons(device: str) -> Iterator[tuple[str, dict[str, Callable[[], float]]]]:
     """Each comparison's name and its contenders, which measure calls a second."""
     with tempfile.TemporaryDirectory() as folder:
@@ -74,11 +95,11 @@ def comparisons(device: str) -> Iterator[tuple[str, dict[str, Callable[[], float
             settings |= {"learning_rate": 1e-4, "batch_size": 32, "target_update_interval": 10_000, "device": device}
             ours = calls_of(RainbowDQN(policy, Random(space), **settings, **ALL_OFF), folder)
             theirs = calls_of(DQN(policy, Random(space), **settings), folder)
-            for name in ours:
-                pair = {"ours-off": ours[name], "dqn": theirs[name]}
-                for call in pair.values():
-                    call()
-                yield f"{task}: {name}", {who: partial(calls_a_second, call) for who, call in pair.items()}
+            yield from side_by_side(task, ours, theirs)
+            if task in FULL_BUFFERS:
+                env, settings["buffer_size"] = DummyVecEnv([partial(Random, space)] * 100), FULL_BUFFERS[task]
+                ours = calls_of_full_buffer(RainbowDQN(policy, env, **settings, **ALL_OFF), folder)
+                yield from side_by_side(task, ours, calls_of_full_buffer(DQN(policy, env, **settings), folder))
 
         def python(*arguments: str) -> Callable[[], float]:
             return partial(
