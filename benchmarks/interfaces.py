@@ -45,7 +45,7 @@ class Random(gym.Env):
         return self.observation_space.sample(), 1.0, self.np_random.random() < 0.01, False, {}
 
 
-def calls_a_second(call: Callable[[], Any], seconds: float = 0.15) -> float:
+def calls_a_second(call: Callable[[], Any], seconds: float = 0.03) -> float:
     start, n_calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < seconds:
         call()

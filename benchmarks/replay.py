@@ -23,7 +23,7 @@ def sampler(size: int) -> Callable[[], float]:
     observations = np.ones((n_envs, 8), np.float32)
     while not buffer.full:
         buffer.add(observations, observations, zeros, zeros, zeros, [])
-    return partial(calls_a_second, lambda: buffer.update_priorities(buffer.sample(64).slots, torch.rand(64)), 1.0)
+    return partial(calls_a_second, lambda: buffer.update_priorities(buffer.sample(64).slots, torch.rand(64)))
 
 
 def atari_gigabytes(n_envs: int = 100, episode_length: int = 100) -> list[float]:

@@ -1,18 +1,19 @@
-"""Training speed: one contender on one workload, in a process of its own. It prints steps a second."""
+"""The training workloads, and each contender's way to run them."""
 
-import sys
-import time
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ale_py
 import gymnasium as gym
-import torch
 
 gym.register_envs(ale_py)
 
 PONG = "PongNoFrameskip-v4"
 WARM_UP, BUFFER_SIZE, TARGET_INTERVAL, RATE = 1024, 100_000, 8000, 6.25e-5
+
+# Hears the number of steps so far, and says whether to go on.
+Progress = Callable[[int], bool]
 
 
 class Workload(NamedTuple):
@@ -41,7 +42,7 @@ WORKLOADS = {
 }
 
 
-def sb3_trainer(contender: str, work: Workload, device: str) -> Callable[[int], Any]:
+def train_sb3(contender: str, work: Workload, device: str, progress: Progress) -> None:
     from sb3_contrib import QRDQN
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -79,10 +80,10 @@ def sb3_trainer(contender: str, work: Workload, device: str) -> Callable[[int], 
         }
     algorithm = {"dqn": DQN, "qrdqn": QRDQN}.get(contender, RainbowDQN)
     model = algorithm("CnnPolicy" if work.env == PONG else "MlpPolicy", env, seed=0, device=device, **settings)
-    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+    model.learn(10**9, lambda *_: progress(model.num_timesteps))
 
 
-def tianshou_trainer(work: Workload, device: str) -> Callable[[int], Any]:
+def train_tianshou(work: Workload, device: str, progress: Progress) -> None:
     from tianshou.algorithm import RainbowDQN
     from tianshou.algorithm.modelfree.c51 import C51Policy
     from tianshou.algorithm.optim import AdamOptimizerFactory
@@ -115,34 +116,16 @@ def tianshou_trainer(work: Workload, device: str) -> Callable[[int], Any]:
     buffer = PrioritizedVectorReplayBuffer(BUFFER_SIZE, work.n_envs, alpha=0.5, beta=0.4, **storage)
     collector = Collector(agent, envs, buffer, exploration_noise=True)
     collector.reset()
-
-    def train(steps: int) -> None:
-        with policy_within_training_step(agent.policy):
-            for _ in range(steps // work.round):
-                collector.collect(n_step=work.round, random=len(buffer) < WARM_UP)
-                for _ in range(work.round // work.steps_an_update * (len(buffer) > WARM_UP)):
-                    agent.update(buffer, work.batch_size)
-
-    return train
+    with policy_within_training_step(agent.policy):
+        for steps in itertools.takewhile(progress, itertools.count(0, work.round)):
+            collector.collect(n_step=work.round, random=steps < WARM_UP)
+            for _ in range(work.round // work.steps_an_update * (steps >= WARM_UP)):
+                agent.update(buffer, work.batch_size)
+    envs.close()
 
 
-def steps_a_second(contender: str, work: Workload, device: str, seconds: float) -> float:
-    train = tianshou_trainer(work, device) if contender == "tianshou" else sb3_trainer(contender, work, device)
-
-    def speed(n_rounds: int) -> float:
-        start = time.perf_counter()
-        train(n_rounds * work.round)
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return n_rounds * work.round / (time.perf_counter() - start)
-
-    train(WARM_UP + 2 * work.round)
-    n_rounds = 2
-    while (estimate := speed(n_rounds)) > 8 * n_rounds * work.round / seconds:
-        n_rounds *= 4
-    return speed(max(round(estimate * seconds / work.round), 2))
-
-
-if __name__ == "__main__":
-    name, contender, device, seconds = sys.argv[1:]
-    print(steps_a_second(contender, WORKLOADS[name], device, float(seconds)))
+def train(contender: str, work: Workload, device: str, progress: Progress) -> None:
+    if contender == "tianshou":
+        train_tianshou(work, device, progress)
+    else:
+        train_sb3(contender, work, device, progress)
