@@ -1,5 +1,6 @@
 """The calls that users make outside training, with all six components off, beside SB3's DQN."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,11 @@ def calls_a_second(call: Callable[[], Any], seconds: float = 0.03) -> float:
     return n_calls / elapsed
 
 
+def save_and_delete(model: DQN, path: str) -> None:
+    model.save(path)
+    os.remove(path)
+
+
 def calls_of(model: DQN, folder: str) -> dict[str, Callable[[], Any]]:
     model.learn(1000)
     path = f"{folder}/{type(model).__name__}"
@@ -60,7 +66,8 @@ def calls_of(model: DQN, folder: str) -> dict[str, Callable[[], Any]]:
     return {
         "predict 1": partial(model.predict, one, deterministic=True),
         "predict 1000": partial(model.predict, many, deterministic=True),
-        "save": partial(model.save, path),
+        "save new": partial(save_and_delete, model, f"{path}-new.zip"),
+        "save over": partial(model.save, path),
         "load": partial(type(model).load, path, device=model.device),
         "save buffer": partial(model.save_replay_buffer, path),
         "load buffer": partial(model.load_replay_buffer, path),

@@ -26,6 +26,8 @@ from sb3_rainbow.storage import PathOrFile
 from sb3_rainbow.training import TrainingLoop
 
 Observation = np.ndarray | dict[str, np.ndarray]
+# Beside each pickled space, SB3 prints its bounds for people to read, which can take half of a save's time.
+BRIEF_ARRAYS: dict[str, Any] = {"threshold": 32, "edgeitems": 1, "formatter": {"all": str}}
 
 
 class RainbowDQN(TrainingLoop):
@@ -267,8 +269,7 @@ class RainbowDQN(TrainingLoop):
         self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """Save as SB3 does. A save that fails leaves the earlier file whole."""
-        # Beside each pickled space, SB3 prints its bounds for people to read, which can take half of the time.
-        with storage.replacing(path, ".zip") as file, np.printoptions(threshold=32, formatter={"all": str}):
+        with storage.replacing(path, ".zip") as file, np.printoptions(**BRIEF_ARRAYS):
             super().save(file, exclude, include)
 
     @classmethod

@@ -113,9 +113,10 @@ class RainbowReplayBuffer(ReplayBuffer):
 
     def allocate(self) -> None:
         device = choose_device(self.n_bytes(), CPU if self.keep_on_host else self.device)
+        zeroed = not self.full  # a full buffer is being loaded, and its file overwrites every slot
         for store in self.stores.values():
-            store.allocate(device)
-        self.steps = allocate((self.capacity, 4), np.float32, device)
+            store.allocate(device, zeroed)
+        self.steps = allocate((self.capacity, 4), np.float32, device, zeroed)
         if self.alpha is not None:
             self.priorities = PriorityTable(self.capacity, self.alpha, device)
         # Tensors, so that a CUDA graph sees them change.

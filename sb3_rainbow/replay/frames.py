@@ -48,9 +48,9 @@ class ArrayStore:
     def n_bytes(self) -> int:
         return 2 * self.capacity * math.prod(self.shape) * self.dtype.itemsize
 
-    def allocate(self, device: torch.device) -> None:
-        self.current = allocate((self.capacity, *self.shape), self.dtype, device)
-        self.following = allocate((self.capacity, *self.shape), self.dtype, device)
+    def allocate(self, device: torch.device, zeroed: bool) -> None:
+        self.current = allocate((self.capacity, *self.shape), self.dtype, device, zeroed)
+        self.following = allocate((self.capacity, *self.shape), self.dtype, device, zeroed)
 
     def add(self, slot: int, obs: np.ndarray, next_obs: np.ndarray, continued: np.ndarray) -> None:
         """Store one row of transitions. Where ``continued``, ``obs`` is the last call's ``next_obs``."""
@@ -92,8 +92,8 @@ class FrameStore(ArrayStore):
     def n_bytes(self) -> int:
         return super().n_bytes() + (self.ring_size + 1) * math.prod(self.obs_shape[1:])
 
-    def allocate(self, device: torch.device) -> None:
-        super().allocate(device)
+    def allocate(self, device: torch.device, zeroed: bool) -> None:
+        super().allocate(device, zeroed)
         self.frames = allocate((self.ring_size + 1, *self.obs_shape[1:]), np.uint8, device)
         # The first frame that each slot needs; on the host, so that adding never waits for a GPU.
         self.first_needed = np.zeros(self.capacity, np.int64)

@@ -40,10 +40,10 @@ def choose_device(n_bytes: int, preferred: torch.device) -> torch.device:
     return CPU
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype | type, device: torch.device) -> Tensor:
-    """Zeros. On the host NumPy provides them: it commits pages only as they are written, and asks for huge ones."""
+def allocate(shape: tuple[int, ...], dtype: np.dtype | type, device: torch.device, zeroed: bool = True) -> Tensor:
+    """On the host NumPy provides the memory: it commits pages only as they are written, and asks for huge ones."""
     if device.type == "cpu":
-        return torch.from_numpy(np.zeros(shape, dtype))
+        return torch.from_numpy((np.zeros if zeroed else np.empty)(shape, dtype))
     return torch.zeros(shape, dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
 
 
