@@ -8,6 +8,7 @@ import ale_py
 import gymnasium as gym
 
 gym.register_envs(ale_py)
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 PONG = "PongNoFrameskip-v4"
 WARM_UP, BUFFER_SIZE, TARGET_INTERVAL, RATE = 1024, 100_000, 8000, 6.25e-5
