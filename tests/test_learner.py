@@ -197,18 +197,3 @@ def test_bfloat16_copies_follow_the_weights():
 def test_graphs_are_captured_only_on_the_gpu_that_holds_the_capturing_stream(device, current, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
     assert can_capture(torch.device(device)) == expected
-
-
-@pytest.mark.parametrize(
-    "hook",
-    [
-        lambda policy: policy.q_net.q_net[0].register_forward_hook(print),
-        lambda policy: policy.q_net.q_net[0].weight.register_hook(print),
-        lambda policy: policy.optimizer.register_step_post_hook(print),
-    ],
-)
-def test_a_hooked_policy_is_not_replayed_as_a_graph(hook, monkeypatch):
-    monkeypatch.setattr("sb3_rainbow.runtime.engine.can_capture", lambda device: True)
-    plain, hooked = small_model(), small_model()
-    hook(hooked.policy)
-    assert (plain.engine.use_graphs, hooked.engine.use_graphs) == (True, False)

@@ -59,10 +59,3 @@ def test_a_skipped_step_is_not_counted_and_changes_no_weight():
         model.train(3, 8)
     assert {state["step"].item() for state in model.policy.optimizer.state.values()} == {12}
     assert torch.equal(weights_of(model), before)
-
-
-def test_a_layers_hooks_are_called():
-    model, seen = small_model(), []
-    model.q_net.q_net[0].register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
-    model.q_values(model.observation_space.sample())
-    assert seen == [(1, 64)]

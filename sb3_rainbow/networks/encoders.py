@@ -10,6 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sb3_rainbow.networks.hooks import is_hooked
 from sb3_rainbow.networks.impala import make_stage
 from sb3_rainbow.networks.layers import Linear, cast
 from sb3_rainbow.networks.products import is_exporting
@@ -62,6 +63,18 @@ def to_patches(images: Tensor, size: int) -> Tensor:
     return patches.reshape(-1, rows, columns, channels * size * size).permute(0, 3, 1, 2)
 
 
+def convolve_pixels(convolution: Any, pixels: Tensor, gain: float) -> Tensor:
+    """``convolution(images * gain)``, for images or their patches."""
+    if is_hooked(convolution):
+        return convolution(pixels * gain)
+    # Scaling the weights saves a pass over the pixels.
+    weight, stride = convolution.weight * gain, convolution.stride
+    # A strided convolution of few channels is slow; over patches, the same one has stride 1 and many channels.
+    if pixels.shape[1] != convolution.in_channels:
+        weight, stride = F.pixel_unshuffle(weight, stride[0]), 1
+    return F.conv2d(pixels, weight, convolution.bias, stride, convolution.padding)
+
+
 class Encoder(BaseFeaturesExtractor):
     """A features extractor in two stages, so that several passes over one batch share the first."""
 
@@ -104,10 +117,12 @@ class ImageEncoder(Encoder):
         self.patch_size = self.design.convolutions[0][2]
 
     def prepare(self, observations: Tensor) -> Tensor:
-        dtype: Any = self.convolutions[0].weight.dtype
+        first: Any = self.convolutions[0]
+        dtype = first.weight.dtype
         # For one float32 image, rearranging the weights would cost more than patches save.
         is_lone = dtype is torch.float32 and not is_exporting() and len(observations) == 1
-        patches = (observations.contiguous() if is_lone else to_patches(observations, self.patch_size)).to(dtype)
+        stays_whole = is_lone or is_hooked(first)
+        patches = (observations.contiguous() if stays_whole else to_patches(observations, self.patch_size)).to(dtype)
         if self.design.normalized:
             # A grid of the newest frame's pixels estimates the mean. Bytes were copied, so they can change in place.
             mean = observations[:, -1:, ::7, ::7].float().mean(dim=(2, 3), keepdim=True).to(patches.dtype)
@@ -117,14 +132,9 @@ class ImageEncoder(Encoder):
     def encode(self, prepared: Tensor, pixel_range: float) -> Tensor:
         first: Any
         first, *others = self.convolutions
-        # A strided convolution of few channels is slow; over patches, the same one has stride 1 and many channels.
-        # Scaling its weights saves a pass over the pixels.
         gain = (CENTRED_GAIN if self.design.normalized else 1.0) / pixel_range
-        weight, stride = first.weight * gain, first.stride
-        if prepared.shape[1] != first.in_channels:
-            weight, stride = F.pixel_unshuffle(weight, self.patch_size), 1
         first_stage, *other_stages = self.stages
-        features = first_stage(F.conv2d(prepared, weight, first.bias, stride, first.padding))
+        features = first_stage(convolve_pixels(first, prepared, gain))
         for convolution, stage in zip(others, other_stages, strict=True):
             features = stage(convolution(features))
         return self.norm(features.flatten(1))

@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from sb3_rainbow.networks.hooks import direct
 from sb3_rainbow.networks.lookup import Registered
 from sb3_rainbow.networks.products import affine, rows_worth_a_pass
 
@@ -89,8 +90,8 @@ class Dueling(nn.Module):
 
     def forward(self, hidden: Tensor, noise: NoiseVectors = None) -> Tensor:
         for_value, for_advantage = hidden.chunk(2, dim=-1) if self.split else (hidden, hidden)
-        value = self.value.forward(for_value, noise).unsqueeze(-2)
-        return merge_streams(value, self.advantage.forward(for_advantage, noise).unflatten(-1, self.shape))
+        value = direct(self.value)(for_value, noise).unsqueeze(-2)
+        return merge_streams(value, direct(self.advantage)(for_advantage, noise).unflatten(-1, self.shape))
 
 
 TAKE_NOISE = (Linear, Dueling)
@@ -149,7 +150,6 @@ class QLayers(nn.Sequential):
         for index, layer in enumerate(self):
             if scales is not None and index == self.stream_start:
                 features = features * cast(scales, features.dtype)
-            # `Module.__call__` is there to run hooks, and takes as long as a small layer.
-            call = layer if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks else layer.forward
+            call = direct(layer)
             features = call(features, vectors) if isinstance(layer, TAKE_NOISE) else call(features)
         return features if isinstance(layer, Dueling) else features.view(*features.shape[:-1], *self.shape)

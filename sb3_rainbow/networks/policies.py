@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from sb3_rainbow.networks.encoders import DESIGNS, DictEncoder, Encoder, ImageEncoder, preprocess
 from sb3_rainbow.networks.heads import CategoricalHead, Head, ImplicitQuantileHead, QuantileHead, ScalarHead
+from sb3_rainbow.networks.hooks import is_hooked
 from sb3_rainbow.networks.layers import Noise, QLayers
 from sb3_rainbow.networks.lookup import Registered
 
@@ -51,12 +52,14 @@ class QNetwork(BasePolicy):
     def prepare(self, observations: PyTorchObs) -> Any:
         """The work on a batch that needs no weights, for any number of `predictions` calls to share."""
         extractor = self.features_extractor
-        if isinstance(extractor, Encoder):
+        if isinstance(extractor, Encoder) and not is_hooked(extractor):
             return extractor.prepare(observations)
         return preprocess(observations, self.observation_space, self.normalize_images)
 
     def features(self, prepared: Any) -> Tensor:
         extractor = self.features_extractor
+        if is_hooked(extractor):
+            return extractor(prepared)
         if type(extractor) is FlattenExtractor:
             return prepared if prepared.ndim == 2 else prepared.flatten(1)
         return extractor.encode(prepared, self.pixel_range) if isinstance(extractor, Encoder) else extractor(prepared)

@@ -1,20 +1,31 @@
 """Runs a learner's update and acting, eagerly or as CUDA graphs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
+from torch.utils.hooks import RemovableHandle
 
 from sb3_rainbow.learner import Learner, Settings, sample_batch
+from sb3_rainbow.networks.hooks import has_hooks
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
-from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture, has_hooks
+from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture
 from sb3_rainbow.runtime.host import keep_freed_memory
-from sb3_rainbow.runtime.optimizer import is_fused_adam
+from sb3_rainbow.runtime.optimizer import has_step_hooks, is_fused_adam
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
+
+
+class Hooks(NamedTuple):
+    on_networks: bool
+    on_optimizer: bool
+
+
+def find_hooks(policy: RainbowPolicy) -> Hooks:
+    return Hooks(has_hooks(policy), has_step_hooks(policy.optimizer))
 
 
 class Engine:
@@ -23,8 +34,11 @@ class Engine:
     def __init__(self, policy: RainbowPolicy, precision: str, cuda_graphs: bool, *settings: Any) -> None:
         self.made_from = (policy, precision, cuda_graphs, *settings)
         self.device = policy.device
-        self.learner = Learner(policy, Settings(*settings), choose_dtype(precision, policy.q_net))
-        self.use_graphs = cuda_graphs and can_capture(self.device) and policy.q_net.is_plain and not has_hooks(policy)
+        self._hooks, self._n_hooks_made = find_hooks(policy), RemovableHandle.next_id
+        # Hooks belong to the float32 weights, and run in Python: a working copy or a replay would skip them.
+        dtype = torch.float32 if self._hooks.on_networks else choose_dtype(precision, policy.q_net)
+        self.learner = Learner(policy, Settings(*settings), dtype)
+        self.use_graphs = cuda_graphs and can_capture(self.device) and policy.q_net.is_plain and not any(self._hooks)
         if has_convolutions(policy.q_net):
             keep_freed_memory()
         self.n_unread = 0
@@ -36,6 +50,10 @@ class Engine:
 
     def is_current(self, *made_from: Any) -> bool:
         learner, optimizer = self.learner, made_from[0].optimizer
+        # torch numbers every hook, so a walk over the modules is needed only after a new one.
+        if self._n_hooks_made != RemovableHandle.next_id and find_hooks(made_from[0]) != self._hooks:
+            return False
+        self._n_hooks_made = RemovableHandle.next_id
         return (
             made_from == self.made_from
             and optimizer.state is self._optimizer_state

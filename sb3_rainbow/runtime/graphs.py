@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.policies import BasePolicy
 
 from sb3_rainbow.observations import map_parts, parts_of
-from sb3_rainbow.runtime.optimizer import has_step_hooks
 
 # Eager calls before capture, in which libraries choose kernels and the optimiser makes its state.
 WARM_UP_CALLS = 3
@@ -19,13 +17,6 @@ WARM_UP_CALLS = 3
 def can_capture(device: torch.device) -> bool:
     """torch captures on one stream of one GPU. Work on another GPU would run once and be missing from the graph."""
     return device.type == "cuda" and device.index == torch.cuda.current_device() == 0
-
-
-def has_hooks(policy: BasePolicy) -> bool:
-    """Whether a user's Python runs inside a pass or a step. A replay would skip it."""
-    kinds = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-    owners = (*policy.modules(), *policy.parameters())
-    return has_step_hooks(policy.optimizer) or any(getattr(owner, kind, None) for owner in owners for kind in kinds)
 
 
 class Graphed:
