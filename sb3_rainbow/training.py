@@ -100,6 +100,7 @@ class TrainingLoop(DQN):
         settings = read_engine_settings(self)
         if self._engine is None or not self._engine.is_current(*settings):
             self._engine = Engine(*settings)
+        self._engine.follow_writes()
         return self._engine
 
     def learn(
@@ -250,8 +251,9 @@ class TrainingLoop(DQN):
             self._log_losses()
 
     def _review(self) -> None:
-        """Check the loss and fit the value range."""
+        """Check the loss, take up writes to the target that were too small to notice, and fit the value range."""
         self._log_losses()
+        self.engine.learner.target.refresh()
         self._log_noise()
         n_updates, self._n_unreviewed = self._n_unreviewed or 0, 0
         head = self.q_net.head

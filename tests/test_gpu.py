@@ -7,6 +7,7 @@ import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.utils import polyak_update
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 from tasks import ALL_OFF, ALL_ON, POLICIES, SUCCESSOR, Chain, Masked, Noise, python, small_model, weights_of
@@ -76,6 +77,15 @@ def test_graphs_match_eager_for_the_successors_parts():
         lambda **kwargs: small_model(policy="CnnPolicy", learning_rate=2.0**-14, **SUCCESSOR, **kwargs).learn(200)
     )
     torch.testing.assert_close(weights_of(graphed), weights_of(eager), rtol=0, atol=1e-5)
+
+
+def test_graphs_follow_a_target_moved_by_sb3s_polyak_update():
+    model = gpu_model(policy="CnnPolicy", precision="bfloat16").learn(100)
+    model.train(10, 8)
+    polyak_update(model.q_net.parameters(), model.q_net_target.parameters(), 1.0)
+    model.train(1, 8)
+    target = model.engine.learner.target
+    assert torch.equal(target.network.q_net[0].weight, target.master.q_net[0].weight.bfloat16())
 
 
 def test_graphs_obey_masks():

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.utils import polyak_update
 from tasks import ALL_OFF, HEADS, IMAGE, POLICIES, SUCCESSOR, Noise, small_model, weights_of
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -19,6 +20,7 @@ from sb3_rainbow.learner import Batch, sample_batch
 from sb3_rainbow.networks import layers
 from sb3_rainbow.networks.encoders import CENTRED_GAIN, DESIGNS, ImageEncoder
 from sb3_rainbow.runtime.graphs import can_capture
+from sb3_rainbow.training import REVIEW_INTERVAL
 
 
 def set_q_values(network, q_values):
@@ -197,3 +199,22 @@ def test_bfloat16_copies_follow_the_weights():
 def test_graphs_are_captured_only_on_the_gpu_that_holds_the_capturing_stream(device, current, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
     assert can_capture(torch.device(device)) == expected
+
+
+def test_bfloat16_follows_a_target_moved_by_sb3s_polyak_update():
+    def move_target(*_):
+        if by_hand.num_timesteps % 10 == 0:
+            polyak_update(by_hand.q_net.parameters(), by_hand.q_net_target.parameters(), 1.0)
+        return True
+
+    built_in = small_model(policy="CnnPolicy", precision="bfloat16", target_update_interval=10).learn(80)
+    by_hand = small_model(policy="CnnPolicy", precision="bfloat16", target_update_interval=10**6)
+    assert torch.equal(weights_of(by_hand.learn(80, move_target)), weights_of(built_in))
+
+
+def test_bfloat16_takes_up_a_write_to_one_of_the_targets_values():
+    model = small_model(policy="CnnPolicy", precision="bfloat16").learn(40)
+    target = model.engine.learner.target
+    target.master.q_net[0].weight.data[0, 1] = 0.5
+    model.train(REVIEW_INTERVAL, 8)
+    assert target.network.q_net[0].weight[0, 1] == 0.5

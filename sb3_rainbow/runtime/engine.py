@@ -60,6 +60,11 @@ class Engine:
             and not (learner.online.is_stale() or learner.target.is_stale())
         )
 
+    def follow_writes(self) -> None:
+        """Take up what a user has written to the policy's weights."""
+        self.learner.online.refresh_if_written()
+        self.learner.target.refresh_if_written()
+
     def acts_on_weights_of(self, policy: RainbowPolicy) -> bool:
         """Whether acting reads the policy's own weights on the CPU, so that it cannot be out of date."""
         return self.learner.online.network is policy._modules["q_net"] and self._on_cpu
@@ -77,6 +82,8 @@ class Engine:
 
     def update(self, buffer: ReplayBuffer, batch_size: int, gamma: float, env: VecNormalize | None) -> None:
         def update() -> None:
+            if not self._on_cpu:
+                self.learner.target.refresh()  # on a GPU, this costs less than looking for writes
             batch = sample_batch(buffer, batch_size, gamma, env)
             priorities = self.learner.update(batch)
             if batch.slots is not None and (table := getattr(buffer, "priorities", None)) is not None:

@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from sb3_rainbow.networks.encoders import ImageEncoder
 from sb3_rainbow.networks.policies import QNetwork
 
+# The values of each weight that are watched on a CPU, as torch does not count writes through `.data`.
+N_PROBES = 8
+
 
 def has_convolutions(network: QNetwork) -> bool:
     return any(isinstance(module, ImageEncoder) for module in network.modules())
@@ -57,7 +60,8 @@ class WorkingCopy:
         self._differentiated = [working[id(parameter)] for parameter in self._trained]
         self.gradients = torch.empty(0)
         self._gradient_views: list[Tensor] = []
-        self._seen = self._fingerprint()
+        self._arrays = [source.detach().numpy() for source in self._sources if source.is_cpu]
+        self._places, self._seen = self._find_places(), self._fingerprint()
 
     def refresh(self) -> None:
         """Catch up with a change to the master's weights."""
@@ -66,9 +70,13 @@ class WorkingCopy:
                 torch._foreach_copy_(self._casts, self._sources)  # type: ignore[arg-type]
             self._seen = self._fingerprint()
 
+    def refresh_if_written(self) -> None:
+        if self._casts and self._seen != self._fingerprint():
+            self.refresh()
+
     def is_stale(self) -> bool:
-        """Whether the master's weights were moved or frozen, or written since they were last cast."""
-        return self._seen != self._fingerprint()
+        """Whether the master's weights were moved or frozen."""
+        return self._places != self._find_places()
 
     def backward(self, loss: Tensor) -> Tensor:
         """Put the gradient of ``loss`` on the master's weights, and return its norm."""
@@ -87,6 +95,9 @@ class WorkingCopy:
                 parameter.grad = view
         return self.gradients.dot(self.gradients).sqrt_()
 
+    def _find_places(self) -> list[tuple[int, bool]]:
+        return [(parameter.data_ptr(), parameter.requires_grad) for parameter in self.parameters]
+
     def _fingerprint(self) -> list[Any]:
-        places = [(parameter.data_ptr(), parameter.requires_grad) for parameter in self.parameters]
-        return [places, [source._version for source in self._sources]]
+        probes = [array.flat[:: array.size // N_PROBES + 1].tobytes() for array in self._arrays]
+        return [probes, [source._version for source in self._sources]]
