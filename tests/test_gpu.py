@@ -52,7 +52,7 @@ def test_graphs_match_eager_under_schedules(policy, switches):
         torch.testing.assert_close(*(model.replay_buffer.priorities.levels for model in (eager, graphed)))
 
 
-def test_graphs_follow_a_moving_range_and_swapped_parameters():
+def test_graphs_follow_a_moving_range_swapped_parameters_and_a_cleared_optimizer():
     def train(**kwargs):
         other = small_model(Chain(), seed=1, learning_rate=2.0**-10, **kwargs).learn(100).get_parameters()
         env = Chain()
@@ -63,6 +63,8 @@ def test_graphs_follow_a_moving_range_and_swapped_parameters():
                 model.set_parameters(other)
             if model.num_timesteps == 300:
                 env.scale, model.gamma = 10.0, 0.5
+            if model.num_timesteps == 600:
+                model.policy.optimizer.state.clear()
             return True
 
         return model.learn(800, meddle)

@@ -19,7 +19,7 @@ from sb3_rainbow import RainbowDQN, losses
 from sb3_rainbow.learner import Batch, sample_batch
 from sb3_rainbow.networks import layers
 from sb3_rainbow.networks.encoders import CENTRED_GAIN, DESIGNS, ImageEncoder
-from sb3_rainbow.runtime.graphs import can_capture
+from sb3_rainbow.runtime.graphs import can_capture, held_by_graph
 from sb3_rainbow.training import REVIEW_INTERVAL
 
 
@@ -218,3 +218,15 @@ def test_bfloat16_takes_up_a_write_to_one_of_the_targets_values():
     target.master.q_net[0].weight.data[0, 1] = 0.5
     model.train(REVIEW_INTERVAL, 8)
     assert target.network.q_net[0].weight[0, 1] == 0.5
+
+
+def test_a_graph_outlives_steps_and_rates_but_not_the_optimizers_state():
+    model = small_model().learn(40)
+    optimizer, weight = model.policy.optimizer, model.q_net.q_net[0].weight
+    model.train(1, 8)
+    held = held_by_graph(optimizer)
+    model.train(1, 8)
+    optimizer.param_groups[0]["lr"] = 0.5
+    assert held_by_graph(optimizer) == held
+    optimizer.state[weight]["exp_avg"] = torch.zeros_like(weight)
+    assert held_by_graph(optimizer) != held

@@ -13,7 +13,7 @@ from sb3_rainbow.networks.hooks import has_hooks
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
-from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture
+from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture, held_by_graph
 from sb3_rainbow.runtime.host import keep_freed_memory
 from sb3_rainbow.runtime.optimizer import has_step_hooks, is_fused_adam
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
@@ -102,10 +102,7 @@ class Engine:
             update()
             return
         # A graph holds addresses and Python numbers as they were at its capture.
-        options = [
-            [value for name, value in group.items() if name not in ("params", "lr")] for group in optimizer.param_groups
-        ]
-        captured = (buffer.addresses(), buffer.n_steps, buffer.gamma, batch_size, options)
+        captured = (buffer.addresses(), buffer.n_steps, buffer.gamma, batch_size, held_by_graph(optimizer))
         if self._update is None or captured != self._captured:
             self._update, self._captured = GraphedUpdate(update, optimizer, self.device), captured
         buffer.announce()

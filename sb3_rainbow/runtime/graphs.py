@@ -19,6 +19,13 @@ def can_capture(device: torch.device) -> bool:
     return device.type == "cuda" and device.index == torch.cuda.current_device() == 0
 
 
+def held_by_graph(optimizer: torch.optim.Optimizer) -> list[list[Any]]:
+    """The options but for the rate, and the addresses of the state, which a user may clear or replace."""
+    groups, states = optimizer.param_groups, optimizer.state.values()
+    options = [[value for name, value in group.items() if name not in ("params", "lr")] for group in groups]
+    return options + [[tensor.data_ptr() for tensor in state.values()] for state in states]
+
+
 class Graphed:
     """Calls ``function`` eagerly a few times, then replays its kernels. Each call does the work exactly once."""
 
