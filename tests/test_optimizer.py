@@ -36,8 +36,13 @@ def test_weights_and_state_equal_those_of_adams_own_step(optimizer_class, option
             model.policy.optimizer.register_step_post_hook(hook)
 
         def forget(*_):
+            states, last = model.policy.optimizer.state, list(model.q_net.parameters())[-1]
             if model.num_timesteps == 50:
-                model.policy.optimizer.state.clear()
+                states.clear()
+            if model.num_timesteps == 65:
+                del states[last]
+            if model.num_timesteps == 80:
+                states[last]["exp_avg"] = torch.zeros_like(last)
             return True
 
         return model.learn(100, forget)

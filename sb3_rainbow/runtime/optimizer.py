@@ -24,6 +24,7 @@ class Stepper:
         self.optimizer: Any = optimizer
         self.max_grad_norm = max_grad_norm
         self._kernel_tensors: list[list[Tensor]] = []
+        self._listed_state: list[int] = []
 
     def step(self, gradients: Tensor, norm: Tensor, skip: Tensor) -> None:
         """``gradients`` is the memory of every weight's gradient. ``skip`` is 1.0 or 0.0."""
@@ -48,9 +49,11 @@ class Stepper:
             optimizer.step()
 
     def _is_listed(self) -> bool:
-        """Whether the lists hold the optimiser's state, which a user may have cleared since."""
-        tensors = self._kernel_tensors
-        return bool(tensors) and self.optimizer.state[tensors[0][0]].get("step") is tensors[-1][0]
+        """Whether the lists hold the optimiser's state, any of which a user may have reset since."""
+        return bool(self._kernel_tensors) and self._identify_state() == self._listed_state
+
+    def _identify_state(self) -> list[int]:
+        return [id(tensor) for state in self.optimizer.state.values() for tensor in state.values()]
 
     def _is_unadorned(self) -> bool:
         optimizer = self.optimizer
@@ -66,6 +69,7 @@ class Stepper:
             state["step"] = count
         first, second, counts = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
         self._kernel_tensors = [weights, [weight.grad for weight in weights], first, second, [], counts]
+        self._listed_state = self._identify_state()
 
     def _call_kernel(self, shrink: Tensor | None, skip: Tensor) -> None:
         group = self.optimizer.param_groups[0]
