@@ -62,6 +62,7 @@ class Learner:
     def __init__(self, policy: RainbowPolicy, settings: Settings, dtype: torch.dtype) -> None:
         self.stepper = Stepper(policy.optimizer, settings.max_grad_norm)
         self.settings = settings
+        self.switches_mode = not policy.q_net.is_plain
         self.online = WorkingCopy(policy.q_net, dtype)
         self.target = WorkingCopy(policy.q_net_target, dtype)
         # Sums of the loss, the mean Q-value and the gradient's norm, for the host to read now and then.
@@ -85,10 +86,10 @@ class Learner:
         head = online.head
         with torch.inference_mode():
             following, returns = self._bootstrap(batch)
-        if not online.is_plain:
+        if self.switches_mode:
             online.set_training_mode(True)
         predictions = online.predictions(self._inputs(batch.observations), "shared")
-        if not online.is_plain:
+        if self.switches_mode:
             online.set_training_mode(False)
         if settings.munchausen:
             q_values, temperature = head.expected(predictions.detach()), settings.munchausen_temperature

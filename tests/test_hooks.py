@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from tasks import POLICIES, small_model
+from tasks import POLICIES, small_model, weights_of
 from torch import nn
+from torch.nn.utils import parametrizations
 
 from sb3_rainbow.networks.encoders import DESIGNS
 
@@ -76,3 +77,33 @@ def test_a_hook_elsewhere_keeps_the_working_copy():
     nn.ReLU().register_forward_hook(print)
     assert model.engine is engine
     assert engine.learner.online.network.q_net[0].weight.dtype is torch.bfloat16
+
+
+@pytest.mark.parametrize("policy", ["MlpPolicy", "CnnPolicy"])
+@pytest.mark.parametrize("spectral_norm", [nn.utils.spectral_norm, parametrizations.spectral_norm])
+def test_torchs_spectral_norm_refines_its_estimate_in_updates(spectral_norm, policy):
+    model = small_model(policy=policy, precision="bfloat16")
+    for network in (model.q_net_target, model.q_net):
+        layer = spectral_norm(network.q_net[0])
+    model.learn(20)
+    before = next(layer.buffers()).clone()
+    model.train(2, 8)
+    assert not torch.equal(next(layer.buffers()), before)
+
+
+def test_dropout_added_to_a_built_network_is_on_in_updates_alone(monkeypatch):
+    def dropout(inputs, share, training, inplace):
+        modes.add((torch.is_grad_enabled(), training))
+        return inputs
+
+    monkeypatch.setattr(nn.functional, "dropout", dropout)
+    model, modes = small_model(), set()
+    model.q_net.q_net[1] = nn.Dropout()
+    model.learn(40)
+    assert modes == {(True, True), (False, False)}
+
+
+def test_a_policy_under_torch_compile_learns_the_same():
+    plain, compiled = small_model().learn(60), small_model()
+    compiled.policy = torch.compile(compiled.policy)
+    assert torch.equal(weights_of(compiled.learn(60)), weights_of(plain))

@@ -1,9 +1,10 @@
-"""Noticing users' torch hooks, which the fast paths would skip."""
+"""Noticing users' torch hooks and parametrisations, which the fast paths would skip."""
 
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 
 def is_hooked(module: nn.Module) -> bool:
@@ -13,7 +14,9 @@ def is_hooked(module: nn.Module) -> bool:
 
 
 def has_hooks(network: nn.Module) -> bool:
-    return any(map(is_hooked, network.modules())) or any(weight._backward_hooks for weight in network.parameters())
+    """Whether a user has attached code to any module or weight."""
+    on_modules = any(is_hooked(module) or is_parametrized(module) for module in network.modules())
+    return on_modules or any(weight._backward_hooks for weight in network.parameters())
 
 
 def direct(module: nn.Module) -> Callable[..., Any]:

@@ -15,12 +15,14 @@ from torch import Tensor, nn
 
 from sb3_rainbow.networks.encoders import DESIGNS, DictEncoder, Encoder, ImageEncoder, preprocess
 from sb3_rainbow.networks.heads import CategoricalHead, Head, ImplicitQuantileHead, QuantileHead, ScalarHead
-from sb3_rainbow.networks.hooks import is_hooked
+from sb3_rainbow.networks.hooks import has_hooks, is_hooked
 from sb3_rainbow.networks.layers import Noise, QLayers
 from sb3_rainbow.networks.lookup import Registered
 
 # These neither read the host nor behave differently in training and evaluation.
 PLAIN_EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, ImageEncoder, DictEncoder)
+MODE_DEPENDENT = (nn.RReLU, nn.modules.dropout._DropoutNd, nn.modules.batchnorm._NormBase)
+LIBRARIES = ("torch.", "stable_baselines3.", "sb3_rainbow.")
 
 
 class QNetwork(BasePolicy):
@@ -44,10 +46,15 @@ class QNetwork(BasePolicy):
         self.q_net = layers  # DQN's name for them
         self.head = head
         self.pixel_range = 255.0 if normalize_images else 1.0
-        self.is_plain = type(features_extractor) in PLAIN_EXTRACTORS and not any(
-            isinstance(layer, nn.RReLU) or not type(layer).__module__.startswith(("torch.", "sb3_rainbow."))
-            for layer in layers
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a pass runs no user's code, and is the same in training and evaluation."""
+        unusual = any(
+            isinstance(module, MODE_DEPENDENT) or not type(module).__module__.startswith(LIBRARIES)
+            for module in self.modules()
         )
+        return type(self.features_extractor) in PLAIN_EXTRACTORS and not unusual and not has_hooks(self)
 
     def prepare(self, observations: PyTorchObs) -> Any:
         """The work on a batch that needs no weights, for any number of `predictions` calls to share."""

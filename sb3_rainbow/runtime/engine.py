@@ -67,7 +67,7 @@ class Engine:
 
     def acts_on_weights_of(self, policy: RainbowPolicy) -> bool:
         """Whether acting reads the policy's own weights on the CPU, so that it cannot be out of date."""
-        return self.learner.online.network is policy._modules["q_net"] and self._on_cpu
+        return self.learner.online.network is policy.q_net and self._on_cpu
 
     def exploring_q_values(self, observations: Any) -> np.ndarray:
         """Q-values [n_envs, A] with each environment's own noise."""
