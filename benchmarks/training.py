@@ -14,7 +14,7 @@ PONG = "PongNoFrameskip-v4"
 WARM_UP, BUFFER_SIZE, TARGET_INTERVAL, RATE = 1024, 100_000, 8000, 6.25e-5
 
 # Hears the number of steps so far, and says whether to go on.
-Progress = Callable[[int], bool]
+type Progress = Callable[[int], bool]
 
 
 class Workload(NamedTuple):

@@ -1,6 +1,7 @@
 """Flappy Bird: an introductory Double DQN recipe beside Rainbow, for the same number of steps.
 
-It needs the `flappy` extra, and plots each agent's epsilon, loss and reward to flappy_bird.png.
+It plots each agent's epsilon, loss and reward to flappy_bird.png. First run
+`pip install --no-deps flappy-bird-gymnasium`.
 """
 
 import argparse

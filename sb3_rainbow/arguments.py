@@ -139,7 +139,7 @@ def is_foreign_buffer(buffer_class: Any) -> bool:
     return isinstance(buffer_class, type) and not issubclass(buffer_class, RainbowReplayBuffer)
 
 
-def check_policy(model: "RainbowDQN") -> None:
+def check_policy(model: RainbowDQN) -> None:
     if not issubclass(model.policy_class, RainbowPolicy):
         raise ValueError(
             f"policy must be 'MlpPolicy', 'CnnPolicy', 'MultiInputPolicy' or a subclass of one of sb3_rainbow's "
@@ -153,7 +153,7 @@ def check_policy(model: "RainbowDQN") -> None:
     check_values(model.policy_kwargs, POLICY_RULES)
 
 
-def check_buffer(model: "RainbowDQN", buffer_class: type) -> None:
+def check_buffer(model: RainbowDQN, buffer_class: type) -> None:
     """Refuse the components that a buffer of another kind would silently drop."""
     if not is_foreign_buffer(buffer_class):
         return
@@ -166,12 +166,12 @@ def check_buffer(model: "RainbowDQN", buffer_class: type) -> None:
         raise ValueError(f"{name} keeps no action masks, and this environment has them: leave replay_buffer_class out")
 
 
-def check_masks(model: "RainbowDQN") -> None:
+def check_masks(model: RainbowDQN) -> None:
     if model.munchausen and model.uses_masks:
         raise ValueError("munchausen does not work with action masks: replay keeps those of next observations only")
 
 
-def check_model(model: "RainbowDQN") -> None:
+def check_model(model: RainbowDQN) -> None:
     check_values(vars(model), RULES)
     check_policy(model)
     check_buffer(model, model.replay_buffer_class or RainbowReplayBuffer)

@@ -25,7 +25,7 @@ from sb3_rainbow.replay.buffer import RainbowReplayBuffer
 from sb3_rainbow.storage import PathOrFile
 from sb3_rainbow.training import TrainingLoop
 
-Observation = np.ndarray | dict[str, np.ndarray]
+type Observation = np.ndarray | dict[str, np.ndarray]
 # Beside each pickled space, SB3 prints its bounds for people to read, which can take half of a save's time.
 BRIEF_ARRAYS: dict[str, Any] = {"threshold": 32, "edgeitems": 1, "formatter": {"all": str}}
 

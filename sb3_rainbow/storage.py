@@ -16,7 +16,7 @@ from stable_baselines3.common.save_util import open_path
 MODEL_FORMAT = 1
 BUFFER_BYTES = 1 << 16
 
-PathOrFile = str | Path | io.BufferedIOBase
+type PathOrFile = str | Path | io.BufferedIOBase
 
 
 @contextmanager

@@ -17,7 +17,7 @@ class Finder:
     """Lets the other finders locate one of `PLUGINS`' packages, and calls our ``register`` once it has loaded."""
 
     @classmethod
-    def find_spec(cls, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in PLUGINS:
             return None
         # Those before us were asked already, or are the ones asking.
@@ -27,7 +27,7 @@ class Finder:
             return spec
         load = spec.loader.exec_module
 
-        def load_and_register(module: "ModuleType") -> None:
+        def load_and_register(module: ModuleType) -> None:
             load(module)
             if module.__name__ == name:  # a loader may serve several modules
                 _register(name)

@@ -1,5 +1,6 @@
 """The stock zoo's commands with ``--algo rainbow``."""
 
+import os
 import runpy
 import shutil
 import sys
@@ -14,7 +15,6 @@ from ale_py.vector_env import AtariVectorEnv
 from tasks import ROOT, python
 
 from sb3_rainbow import RainbowDQN, zoo
-from sb3_rainbow.envs import NativeAtariVecEnv
 
 RECIPES = [
     (path.name, entry) for path in sorted(ROOT.glob("hyperparams/*.yml")) for entry in yaml.safe_load(path.read_text())
@@ -94,7 +94,7 @@ def test_evaluation_gets_the_core_that_training_leaves_to_the_learner(command, m
         init(env, **settings | {"max_num_frames_per_episode": 200})
 
     monkeypatch.setattr(AtariVectorEnv, "__init__", record)
-    monkeypatch.setattr(sys.modules[NativeAtariVecEnv.__module__], "usable_cores", lambda: 2)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 2)
     command(
         "train", *agent("PongNoFrameskip-v4"), "-n", 3, "--eval-freq", 3, "--eval-episodes", 2, "-params", "n_envs:3"
     )

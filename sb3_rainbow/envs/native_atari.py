@@ -1,5 +1,6 @@
 """SB3's Atari preprocessing on ALE's own vector environment, which steps on C++ threads."""
 
+import os
 import time
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,6 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecTransposeImage
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from sb3_rainbow.cores import usable_cores
 from sb3_rainbow.envs.atari import refuse_double_skip
 
 FIRE = 1
@@ -100,7 +100,8 @@ class NativeAtariVecEnv(VecEnv):
 
     @property
     def n_threads(self) -> int:
-        return self.chosen_threads or max(min(usable_cores() - self.cores_for_learner, self.num_envs), 1)
+        spare_cores = (os.process_cpu_count() or 1) - self.cores_for_learner
+        return self.chosen_threads or max(min(spare_cores, self.num_envs), 1)
 
     @cached_property
     def ale(self) -> Any:

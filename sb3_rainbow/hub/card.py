@@ -10,12 +10,16 @@ from typing import Any
 import yaml
 from huggingface_hub import HfApi, ModelCard, hf_hub_url
 
+from sb3_rainbow.envs import flappy
 from sb3_rainbow.hub.wheel import pack_wheel
 from sb3_rainbow.storage import model_format
 
 # Lines by which the cards that the zoo and `huggingface_sb3` generate are told from a user's own.
 ZOO_CARD, SCRIPT_CARD = "If you installed the RL Zoo3 via pip", "TODO: Add your code"
-EXTRAS = {"FlappyBird": "[flappy]", "LunarLander": "[box2d]"}
+ENVIRONMENT_INSTALLS = {
+    "FlappyBird": flappy.INSTALL,
+    "LunarLander": "pip install 'gymnasium[box2d]'  # needs SWIG and a C++ compiler",
+}
 
 
 def as_text(text: str) -> str:
@@ -71,7 +75,7 @@ def complete_card(folder: Path, repo_id: str, endpoint: str) -> None:
     card = ModelCard(text)
     (result,) = card.data.eval_results  # type: ignore[attr-defined]
     env_id = result.dataset_name
-    extra = next((extra for prefix, extra in EXTRAS.items() if env_id.startswith(prefix)), "")
+    installs = [command for prefix, command in ENVIRONMENT_INSTALLS.items() if env_id.startswith(prefix)]
     wheel_url = hf_hub_url(repo_id, pack_wheel(folder).name, endpoint=endpoint)
     sections = [
         f"# Rainbow playing {as_text(env_id)}",
@@ -81,7 +85,7 @@ def complete_card(folder: Path, repo_id: str, endpoint: str) -> None:
         "## Usage",
         "The wheel in this repository is the package that saved the agent. Installing it runs its code, and so "
         "does loading the agent, which holds pickles: go on only if you trust this repository.",
-        as_code("bash", shlex.join(["pip", "install", f"sb3-rainbow{extra} @ {wheel_url}"])),
+        as_code("bash", shlex.join(["pip", "install", f"sb3-rainbow @ {wheel_url}"]), *installs),
         *(zoo_usage(repo_id, env_id, folder) if ZOO_CARD in text else script_usage(repo_id, model)),
     ]
     readme.write_text(f"---\n{card.data.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n", encoding="utf-8")

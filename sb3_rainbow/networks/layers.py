@@ -12,8 +12,8 @@ from sb3_rainbow.networks.lookup import Registered
 from sb3_rainbow.networks.products import affine, rows_worth_a_pass
 
 # One draw of noise for a whole batch, as in an update, or one for each row, so that environments explore apart.
-Noise = Literal["off", "shared", "per_row"]
-NoiseVectors = Iterator[Tensor] | None
+type Noise = Literal["off", "shared", "per_row"]
+type NoiseVectors = Iterator[Tensor] | None
 
 
 def scale_noise(raw: Tensor) -> Tensor:

@@ -21,5 +21,5 @@ class Registered:
     def __get__(self, module: nn.Module | None, owner: type[nn.Module]) -> Any:
         try:
             return module.__dict__[self.table][self.name]
-        except (KeyError, AttributeError):
+        except KeyError, AttributeError:
             raise AttributeError(self.name) from None

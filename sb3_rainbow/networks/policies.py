@@ -81,7 +81,7 @@ class QNetwork(BasePolicy):
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         return self(observation, "off" if deterministic else "per_row").argmax(dim=1) + int(self.action_space.start)
 
-    def copy(self) -> "QNetwork":
+    def copy(self) -> QNetwork:
         """A deep copy that shares the spaces."""
         known: dict[int, Any] = {id(space): space for space in (self.observation_space, self.action_space)}
         # Each module has a dozen empty tables, over which `deepcopy` would take most of its time.

@@ -2,11 +2,11 @@
 
 import argparse
 import importlib
+import os
 import shlex
 import sys
 from pathlib import Path
 
-from sb3_rainbow.cores import usable_cores
 from sb3_rainbow.study import engines, plan, results
 from sb3_rainbow.study.report import write_report
 
@@ -46,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--episodes", type=positive, default=20, help="episodes in a final score (default: 20)")
     add("--gym-packages", nargs="+", default=[], help="modules that register environments")
     add("--out", type=Path, default=Path("study"), help="the folder for the runs and the report (default: study)")
-    add("--workers", type=positive, default=usable_cores(), help="local runs at a time (default: one a core)")
+    add("--workers", type=positive, default=os.process_cpu_count(), help="local runs at a time (default: one a core)")
     add("--ray-address", help="run on this Ray cluster")
     add("--gpus-per-run", type=float, help="on Ray; by default a node's GPUs are shared among its cores")
     return parser

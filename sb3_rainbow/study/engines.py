@@ -17,7 +17,7 @@ from tqdm import tqdm
 from sb3_rainbow.study import results
 from sb3_rainbow.study.plan import Job
 
-Submit = Callable[[Job], Future[bytes]]
+type Submit = Callable[[Job], Future[bytes]]
 ERROR_LINES = 25
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 

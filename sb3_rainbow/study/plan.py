@@ -73,7 +73,7 @@ def parse_overrides(words: list[str]) -> dict[str, Any]:
             raise ValueError(f"{word!r} is neither key:value nor a .yml recipe file")
         try:
             overrides[key] = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             overrides[key] = text
     return overrides
 
