@@ -273,20 +273,37 @@ class RainbowDQN(TrainingLoop):
             super().save(file, exclude, include)
 
     @classmethod
-    def load(cls, path: PathOrFile, *args: Any, **kwargs: Any) -> Self:
+    def load(
+        cls,
+        path: PathOrFile,
+        env: GymEnv | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Self:
         """Load as SB3 does, with the same arguments."""
-        if storage.model_format(path) is None:
+        saved = storage.SavedModel(path)
+        if not saved.is_ours:
             raise ValueError(
                 f"{path} was not saved by sb3_rainbow. To go on from a DQN's weights, make a DoubleDQN with "
                 "the same network and call set_parameters(path)"
             )
-        return super().load(path, *args, **kwargs)
+        # SB3 would unpickle the saved code even where a keyword replaces it.
+        foreign = saved.foreign_code()
+        replacements = {name: kwargs[name] for name in foreign if name in kwargs} | (custom_objects or {})
+        if missing := [name for name in foreign if name not in replacements]:
+            raise ValueError(
+                f"{path} was saved by another Python version, whose code in {' and '.join(missing)} cannot run here. "
+                f"Pass what the model was built with: load(..., {', '.join(f'{name}=...' for name in missing)})"
+            )
+        return super().load(path, env, device, replacements, *args, **kwargs)
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
         if not isinstance(load_path_or_dict, dict):
-            storage.model_format(load_path_or_dict)
+            storage.SavedModel(load_path_or_dict)  # refuses a newer format
         super().set_parameters(load_path_or_dict, exact_match, device)
 
     def save_replay_buffer(self, path: PathOrFile) -> None:

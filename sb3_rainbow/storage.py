@@ -1,9 +1,11 @@
 """Stored files: format versions, and writes that leave the earlier file whole."""
 
+import base64
 import io
 import json
 import os
 import shutil
+import sys
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -60,16 +62,27 @@ def require_format(found: int, supported: int, what: str) -> None:
         )
 
 
-def model_format(path: PathOrFile) -> int | None:
-    """A saved model's format version, checked before anything is unpickled. None if it is not one of ours."""
-    with reading(path, "zip") as file:
-        start = file.tell()
-        try:
-            with zipfile.ZipFile(file) as archive:
-                version = json.loads(archive.read("data")).get("format_version")
-        except (zipfile.BadZipFile, KeyError) as error:
-            raise ValueError(f"{path} is not a saved model, or is damaged: {error}") from error
-        file.seek(start)
-    if version is not None:
-        require_format(version, MODEL_FORMAT, "model")
-    return version
+class SavedModel:
+    """What a model's file says of itself, read and checked before anything is unpickled."""
+
+    def __init__(self, path: PathOrFile) -> None:
+        with reading(path, "zip") as file:
+            start = file.tell()
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    self.data = json.loads(archive.read("data"))
+                    self.is_ours = "format_version" in self.data
+                    self.system = archive.read("system_info.txt").decode() if self.is_ours else ""
+            except (zipfile.BadZipFile, KeyError) as error:
+                raise ValueError(f"{path} is not a saved model, or is damaged: {error}") from error
+            file.seek(start)
+        if self.is_ours:
+            require_format(self.data["format_version"], MODEL_FORMAT, "model")
+
+    def foreign_code(self) -> list[str]:
+        """The attributes that hold another Python version's bytecode, which crashes the interpreter when it runs."""
+        if "- Python: {}.{}.".format(*sys.version_info) in self.system:
+            return []
+        pickles = {name: item.get(":serialized:", "") for name, item in self.data.items() if isinstance(item, dict)}
+        # Cloudpickle stores a lambda, or a script's function or class, as a call to `_make_function`.
+        return [name for name, text in pickles.items() if b"_make_function" in base64.b64decode(text)]

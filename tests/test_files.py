@@ -150,3 +150,29 @@ def test_released_files_open_whole(folder):
     updates = model._n_updates
     model.set_env(Noise(model.observation_space))
     assert model.learn(8, reset_num_timesteps=False)._n_updates == updates + 2
+
+
+# Saved by Python 3.11, with a lambda as its rate and a script's own Softsign as its activation.
+OLDER_PYTHON = ROOT / "tests/fixtures/script_code_python_3_11.zip"
+PASSED_AGAIN = {"learning_rate": 0.25, "policy_kwargs": {"net_arch": [4], "activation_fn": torch.nn.Softsign}}
+
+
+def test_another_pythons_code_is_named_and_never_run():
+    with pytest.raises(ValueError, match=r"another Python.*load\(\.\.\., policy_kwargs=\.\.\., learning_rate=\.\.\.\)"):
+        RainbowDQN.load(OLDER_PYTHON)
+    with pytest.raises(ValueError, match="code in policy_kwargs cannot"):
+        RainbowDQN.load(OLDER_PYTHON, learning_rate=0.25)
+
+
+@pytest.mark.parametrize("replacements", [PASSED_AGAIN, {"custom_objects": PASSED_AGAIN}])
+def test_another_pythons_model_goes_on_once_its_code_is_passed_again(replacements):
+    model = RainbowDQN.load(OLDER_PYTHON, Noise(), "cpu", **replacements)
+    saved = torch.load(io.BytesIO(zipfile.ZipFile(OLDER_PYTHON).read("policy.pth")))
+    torch.testing.assert_close(model.policy.state_dict(), saved, rtol=0, atol=0)
+    assert model.learn(40, reset_num_timesteps=False).num_timesteps == 80
+    assert model.policy.optimizer.param_groups[0]["lr"] == 0.25
+
+
+def test_this_pythons_code_loads_as_it_is(tmp_path):
+    small_model(learning_rate=lambda left: left / 4).save(tmp_path / "model")
+    assert RainbowDQN.load(tmp_path / "model").lr_schedule(0.5) == 0.125

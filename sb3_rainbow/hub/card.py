@@ -12,13 +12,13 @@ from huggingface_hub import HfApi, ModelCard, hf_hub_url
 
 from sb3_rainbow.envs import flappy
 from sb3_rainbow.hub.wheel import pack_wheel
-from sb3_rainbow.storage import model_format
+from sb3_rainbow.storage import SavedModel
 
 # Lines by which the cards that the zoo and `huggingface_sb3` generate are told from a user's own.
 ZOO_CARD, SCRIPT_CARD = "If you installed the RL Zoo3 via pip", "TODO: Add your code"
 ENVIRONMENT_INSTALLS = {
     "FlappyBird": flappy.INSTALL,
-    "LunarLander": "pip install 'gymnasium[box2d]'  # needs SWIG and a C++ compiler",
+    "LunarLander": "pip install swig setuptools && pip install --no-build-isolation 'gymnasium[box2d]'",
 }
 
 
@@ -70,7 +70,7 @@ def complete_card(folder: Path, repo_id: str, endpoint: str) -> None:
     # A repository that is pushed again still holds its earlier files, so the newest model is the one meant.
     models = [path for path in folder.glob("*.zip") if zipfile.Path(path, "data").exists()]
     model = max(models, key=lambda path: path.stat().st_mtime, default=None)
-    if model is None or model_format(model) is None:
+    if model is None or not SavedModel(model).is_ours:
         return
     card = ModelCard(text)
     (result,) = card.data.eval_results  # type: ignore[attr-defined]
