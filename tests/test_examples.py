@@ -45,6 +45,7 @@ def test_dqn_overestimates_more_than_double_dqn(example, tmp_path):
 
 
 def test_flappy_bird(example, tmp_path):
+    pytest.importorskip("flappy_bird_gymnasium")
     assert len(example("flappy_bird.py", 6000)) == 2
     assert (tmp_path / "flappy_bird.png").exists()
     env = gym.make("FlappyBirdFeatures-v0")

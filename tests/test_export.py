@@ -70,6 +70,7 @@ def test_a_masked_agents_graph_takes_masks(tmp_path):
     assert actions.tolist() == [0, 1, 2]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has no TorchScript tracing")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
 @pytest.mark.parametrize("traced_size", [1, 2])
 def test_a_traced_network_serves_any_batch(traced_size, tmp_path):
@@ -80,4 +81,16 @@ def test_a_traced_network_serves_any_batch(traced_size, tmp_path):
     for size in (1, 7):
         observations = batch_of(space, size)
         q_values = traced(torch.from_numpy(observations)).detach()
+        np.testing.assert_allclose(q_values, model.q_values(observations), atol=1e-5, rtol=0)
+
+
+def test_an_exported_program_serves_any_batch(tmp_path):
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8, seed=0)
+    model = small_model(Noise(space), "CnnPolicy")
+    example, any_batch = (torch.from_numpy(batch_of(space, 2)),), ({0: torch.export.Dim.DYNAMIC},)
+    torch.export.save(torch.export.export(model.q_net, example, dynamic_shapes=any_batch), tmp_path / "network.pt2")
+    program = torch.export.load(tmp_path / "network.pt2").module()
+    for size in (1, 7):
+        observations = batch_of(space, size)
+        q_values = program(torch.from_numpy(observations)).detach()
         np.testing.assert_allclose(q_values, model.q_values(observations), atol=1e-5, rtol=0)

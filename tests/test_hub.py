@@ -108,3 +108,19 @@ def test_users_text_stays_text_and_the_wheel_names_no_local_path(tmp_path):
     assert shlex.split(commands[2])[6] == "a b; $(id)"
     wheel = zipfile.ZipFile(io.BytesIO(next(tmp_path.glob("*.whl")).read_bytes()))
     assert not any(str(ROOT).encode() in wheel.read(name) for name in wheel.namelist())
+
+
+@pytest.mark.parametrize(
+    ("env_id", "needs"),
+    [
+        ("CartPole-v1", []),
+        ("LunarLander-v3", ["gymnasium[box2d]"]),
+        ("FlappyBirdFeatures-v0", ["flappy-bird-gymnasium"]),
+    ],
+)
+def test_a_card_installs_what_its_environment_needs(env_id, needs, tmp_path):
+    small_model().save(tmp_path / "model")
+    (tmp_path / "README.md").write_text(generated_card(env_id))
+    card.complete_card(tmp_path, "team/agent", "https://huggingface.co")
+    _, *installs = code_lines((tmp_path / "README.md").read_bytes(), "bash")
+    assert [shlex.split(line)[-1] for line in installs] == needs

@@ -20,6 +20,7 @@ RECIPES = [
     (path.name, entry) for path in sorted(ROOT.glob("hyperparams/*.yml")) for entry in yaml.safe_load(path.read_text())
 ]
 STAND_INS = {"atari": "ALE/Breakout-v5", "default": "FrozenLake-v1"}
+NEEDS = {"LunarLander-v3": "Box2D", "FlappyBirdFeatures-v0": "flappy_bird_gymnasium"}
 
 
 @pytest.fixture
@@ -63,6 +64,8 @@ def test_registering_again_changes_nothing():
 @pytest.mark.parametrize(("file", "entry"), RECIPES)
 def test_every_recipe_trains_and_plays(file, entry, command, tmp_path):
     env = STAND_INS.get(entry, entry)
+    if env in NEEDS:
+        pytest.importorskip(NEEDS[env])
     shortened = [
         "learning_starts:16",
         "buffer_size:1000",

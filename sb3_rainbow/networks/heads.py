@@ -1,6 +1,7 @@
 """Value heads: what a network's outputs mean, and how far they are from a target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -53,7 +54,7 @@ class ScalarHead(Head):
 
     def __init__(self, loss: str) -> None:
         super().__init__()
-        self.loss = {"huber": F.smooth_l1_loss, "mse": F.mse_loss}[loss]
+        self.loss: Callable[..., Tensor] = {"huber": F.smooth_l1_loss, "mse": F.mse_loss}[loss]
 
     def expected(self, predictions: Tensor) -> Tensor:
         return predictions.squeeze(-1)
