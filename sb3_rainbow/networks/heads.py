@@ -54,7 +54,8 @@ class ScalarHead(Head):
 
     def __init__(self, loss: str) -> None:
         super().__init__()
-        self.loss: Callable[..., Tensor] = {"huber": F.smooth_l1_loss, "mse": F.mse_loss}[loss]
+        choices: dict[str, Callable[..., Tensor]] = {"huber": F.smooth_l1_loss, "mse": F.mse_loss}
+        self.loss = choices[loss]
 
     def expected(self, predictions: Tensor) -> Tensor:
         return predictions.squeeze(-1)
