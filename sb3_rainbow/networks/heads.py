@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sb3_rainbow import losses
+from sb3_rainbow.networks.hooks import direct
 from sb3_rainbow.networks.layers import Noise, QLayers
+from sb3_rainbow.networks.lookup import Registered
 
 N_COSINES = 64
 
@@ -28,7 +30,7 @@ class Head(nn.Module, ABC):
 
     def predict(self, layers: QLayers, features: Tensor, noise: Noise) -> Tensor:
         """Predictions [B, A, K] for features [B, F]."""
-        return layers(features, noise)
+        return direct(layers)(features, noise)
 
     def mix(self, predictions: Tensor, policy: Tensor) -> Tensor:
         """What predictions [B, A, K] come to, as [B, K], when actions have the probabilities [B, A]."""
@@ -71,7 +73,7 @@ class ScalarHead(Head):
 class CategoricalHead(Head):
     """C51: logits over evenly spaced returns (Bellemare et al. 2017). `sb3_rainbow.support` places the atoms."""
 
-    atoms: Tensor
+    atoms = Registered("_buffers")
     placed: Tensor
     clipped: Tensor
     extremes: Tensor

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
@@ -21,4 +22,6 @@ def has_hooks(network: nn.Module) -> bool:
 
 def direct(module: nn.Module) -> Callable[..., Any]:
     """What to call. `Module.__call__` is there to run hooks, and takes as long as a small layer."""
-    return module if is_hooked(module) else module.forward
+    if is_hooked(module):
+        return module
+    return torch.relu if type(module) is nn.ReLU else module.forward

@@ -81,6 +81,8 @@ class Dueling(nn.Module):
     With ``split``, the streams' hidden units arrive side by side, from one matrix product.
     """
 
+    value, advantage = Registered("_modules"), Registered("_modules")
+
     def __init__(self, in_features: int, n_actions: int, n_outputs: int, noisy_std: float | None, split: bool) -> None:
         super().__init__()
         self.value = make_linear(in_features, n_outputs, noisy_std)
@@ -91,7 +93,7 @@ class Dueling(nn.Module):
     def forward(self, hidden: Tensor, noise: NoiseVectors = None) -> Tensor:
         for_value, for_advantage = hidden.chunk(2, dim=-1) if self.split else (hidden, hidden)
         value = direct(self.value)(for_value, noise).unsqueeze(-2)
-        return merge_streams(value, direct(self.advantage)(for_advantage, noise).unflatten(-1, self.shape))
+        return merge_streams(value, torch.unflatten(direct(self.advantage)(for_advantage, noise), -1, self.shape))
 
 
 TAKE_NOISE = (Linear, Dueling)
@@ -152,4 +154,4 @@ class QLayers(nn.Sequential):
                 features = features * cast(scales, features.dtype)
             call = direct(layer)
             features = call(features, vectors) if isinstance(layer, TAKE_NOISE) else call(features)
-        return features if isinstance(layer, Dueling) else features.view(*features.shape[:-1], *self.shape)
+        return features if isinstance(layer, Dueling) else torch.unflatten(features, -1, self.shape)
