@@ -1,5 +1,6 @@
 """Worked values for n-step returns and frames, and the buffer against a naive one."""
 
+import gzip
 import io
 
 import gymnasium as gym
@@ -226,6 +227,26 @@ def test_the_buffer_equals_a_naive_one(seed, n_envs, rows, n_steps, shift, paddi
         assert set(buffer.sample(2000).slots.tolist()) == set(range(buffer.n_stored))
 
 
+@pytest.mark.parametrize("chunk_bytes", [16, files.CHUNK_BYTES])
+@pytest.mark.parametrize("n_added", [100, 103, 250])
+def test_a_loaded_ring_holds_its_frames_and_nothing_left_in_memory(n_added, chunk_bytes, monkeypatch, tmp_path):
+    space = spaces.Box(0, 255, (2, 3, 3), np.uint8)
+    saved, loaded = make_buffer(100, space), make_buffer(100, space)
+    frames = np.random.default_rng(0).integers(1, 200, (n_added + 2, 3, 3), np.uint8)
+    frames[0] = 0
+    for step in range(n_added):
+        add(saved, frames[step : step + 2], 0, next_obs=frames[step + 1 : step + 3])
+    monkeypatch.setattr(files, "CHUNK_BYTES", chunk_bytes)
+    with gzip.open(tmp_path / "buffer", "wb") as file:
+        files.write_buffer(saved, file)
+    with gzip.open(tmp_path / "buffer") as file, monkeypatch.context() as dirty:
+        dirty.setattr(np, "empty", lambda shape, dtype: np.full(shape, 255, dtype))
+        files.read_buffer(loaded, files.read_header(file), file)
+    assert loaded.stores[""].frames.max() < 200
+    assert torch.equal(everything(loaded).observations, everything(saved).observations)
+    assert torch.equal(everything(loaded).next_observations, everything(saved).next_observations)
+
+
 def test_a_million_atari_steps_fit_in_7_5_gb():
     buffer = make_buffer(1_000_000, ATARI, alpha=0.5)
     frames = np.random.default_rng(0).integers(1, 255, (5, 84, 84), np.uint8)
@@ -258,7 +279,7 @@ def test_a_containers_limit_counts(monkeypatch, tmp_path):
     (tmp_path / "memory.max").write_text("1000\n")
     monkeypatch.setattr(memory, "CGROUP_LIMIT", tmp_path / "memory.max")
     with pytest.raises(MemoryError):
-        small_model().learn(1)
+        small_model(buffer_size=1_000_000).learn(1)
 
 
 def test_an_image_that_first_looks_like_a_stack_gets_its_room_early():

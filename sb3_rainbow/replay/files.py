@@ -27,10 +27,12 @@ def describe_spaces(buffer: RainbowReplayBuffer) -> dict[str, Any]:
 
 
 def chunks(tensors: list[Tensor]) -> Iterator[Tensor]:
-    """Views of the tensors' bytes, small enough to pass through the host from a GPU."""
+    """Views of the tensors, small enough to pass through the host from a GPU."""
     for tensor in tensors:
-        if tensor.numel():
-            yield from tensor.view(-1).view(torch.uint8).split(CHUNK_BYTES)
+        if tensor.nbytes > CHUNK_BYTES:
+            yield from tensor.view(-1).split(CHUNK_BYTES // tensor.itemsize)
+        elif tensor.nbytes:
+            yield tensor
 
 
 def contents(buffer: RainbowReplayBuffer, leaves: Tensor | None) -> list[Tensor]:
@@ -97,9 +99,10 @@ def read_buffer(buffer: RainbowReplayBuffer, header: dict[str, Any], file: Any) 
     leaves = torch.empty(buffer.n_stored) if saved else None
     for chunk in chunks(contents(buffer, leaves)):
         landing = chunk if chunk.is_cpu else torch.empty_like(chunk, device="cpu")
-        if file.readinto(landing.numpy().data) != len(chunk):
+        if file.readinto(landing.numpy().data) != chunk.nbytes:
             raise ValueError("This replay buffer's file is cut short")
-        chunk.copy_(landing)
+        if landing is not chunk:
+            chunk.copy_(landing)
 
     if (table := buffer.priorities) is None:
         return

@@ -94,7 +94,10 @@ class FrameStore(ArrayStore):
 
     def allocate(self, device: torch.device, zeroed: bool) -> None:
         super().allocate(device, zeroed)
-        self.frames = allocate((self.ring_size + 1, *self.obs_shape[1:]), np.uint8, device)
+        self.frames = allocate((self.ring_size + 1, *self.obs_shape[1:]), np.uint8, device, zeroed)
+        if not zeroed:
+            for unused in (*self._spans(self.written, self.oldest + self.ring_size), self.frames[-1]):
+                unused.zero_()
         # The first frame that each slot needs; on the host, so that adding never waits for a GPU.
         self.first_needed = np.zeros(self.capacity, np.int64)
 
@@ -125,13 +128,17 @@ class FrameStore(ArrayStore):
         return self._images(super().next_observations(slots))
 
     def tensors(self, filled: int) -> list[Tensor]:
-        start, count = self.oldest % self.ring_size, self.written - self.oldest
-        up_to_end = self.frames[start : min(start + count, self.ring_size)]
-        wrapped = self.frames[: count - len(up_to_end)]
-        return [*super().tensors(filled), torch.from_numpy(self.first_needed[:filled]), up_to_end, wrapped]
+        first_needed = torch.from_numpy(self.first_needed[:filled])
+        return [*super().tensors(filled), first_needed, *self._spans(self.oldest, self.written)]
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("ring_size", "oldest", "written", "n_added")}
+
+    def _spans(self, first: int, stop: int) -> tuple[Tensor, Tensor]:
+        """Where frames ``first`` to ``stop`` lie: up to the ring's end, and on from its start."""
+        start, count = first % self.ring_size, stop - first
+        up_to_end = self.frames[start : min(start + count, self.ring_size)]
+        return up_to_end, self.frames[: count - len(up_to_end)]
 
     def _images(self, numbers: Tensor) -> Tensor:
         places = torch.where(numbers == BLANK, self.ring_size, numbers % self.ring_size)

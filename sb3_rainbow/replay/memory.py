@@ -11,6 +11,8 @@ CPU = torch.device("cpu")
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # The rest of a GPU's free memory is left to the networks.
 GPU_SHARE = 0.7
+# Less than torch takes to import. Asking the host for room would take longer than loading so little.
+NEGLIGIBLE_BYTES = 1 << 24
 
 
 def available_bytes(device: torch.device) -> int:
@@ -36,7 +38,8 @@ def choose_device(n_bytes: int, preferred: torch.device) -> torch.device:
     """The GPU if the storage fits there, else the host, else an error."""
     if preferred.type == "cuda" and n_bytes <= available_bytes(preferred):
         return preferred
-    require_room(n_bytes, CPU)
+    if n_bytes > NEGLIGIBLE_BYTES:
+        require_room(n_bytes, CPU)
     return CPU
 
 
