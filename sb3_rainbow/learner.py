@@ -1,6 +1,6 @@
 """One update: sample a batch, compute its loss, step the optimiser, hand priorities back.
 
-Everything here has fixed shapes and reads nothing on the host, so the same code runs inside a CUDA graph.
+Everything here has fixed shapes and reads nothing on the host, so the same code runs as a CUDA graph or a recording.
 """
 
 from typing import Any, NamedTuple
@@ -14,8 +14,10 @@ from sb3_rainbow import losses
 from sb3_rainbow.augmentation import shift_images
 from sb3_rainbow.networks.heads import Errors
 from sb3_rainbow.networks.policies import RainbowPolicy
+from sb3_rainbow.runtime.gradients import Gradients
 from sb3_rainbow.runtime.optimizer import Stepper
 from sb3_rainbow.runtime.precision import WorkingCopy
+from sb3_rainbow.runtime.recording import Recording
 
 
 class Batch(NamedTuple):
@@ -65,18 +67,21 @@ class Learner:
         self.switches_mode = not policy.q_net.is_plain
         self.online = WorkingCopy(policy.q_net, dtype)
         self.target = WorkingCopy(policy.q_net_target, dtype)
+        self.gradients = Gradients(self.online)
+        is_plain = policy.q_net.is_plain and policy.q_net_target.is_plain
+        self.recording = Recording(is_plain and policy.device.type == "cpu")
         # Sums of the loss, the mean Q-value and the gradient's norm, for the host to read now and then.
         self.totals = torch.zeros(3, device=policy.device)
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from a batch and return its new priorities [B]. They are NaN if the step had to be skipped."""
-        errors, q_values = self.errors(batch)
+        errors, q_values = self.recording.call(self.errors, batch)
         loss = losses.batch_loss(errors.losses, batch.weights)
-        gradient_norm = self.online.backward(loss)
+        gradient_norm = self.gradients.compute(loss)
         report = torch.stack((loss.detach(), q_values.mean(), gradient_norm))
         self.totals += report
         nan_if_broken = (report - report).sum()
-        self.stepper.step(self.online.gradients, gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
+        self.stepper.step(gradient_norm, skip=nan_if_broken.nan_to_num(1.0))
         self.online.refresh()
         return errors.priorities + nan_if_broken
 

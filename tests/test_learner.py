@@ -19,6 +19,7 @@ from sb3_rainbow import RainbowDQN, losses
 from sb3_rainbow.learner import Batch, sample_batch
 from sb3_rainbow.networks import layers
 from sb3_rainbow.networks.encoders import CENTRED_GAIN, DESIGNS, ImageEncoder
+from sb3_rainbow.networks.products import HUGE_MATRIX
 from sb3_rainbow.runtime.graphs import can_capture, held_by_graph
 from sb3_rainbow.training import REVIEW_INTERVAL
 
@@ -85,7 +86,9 @@ def test_munchausen_target(value_head, online, double_q, expected):
 @pytest.mark.parametrize(
     ("policy", "policy_kwargs"), [("MlpPolicy", {}), ("CnnPolicy", {"features_extractor_class": NatureCNN})]
 )
-def test_with_all_off_an_update_equals_dqns(policy, policy_kwargs, max_grad_norm):
+@pytest.mark.parametrize("huge", [1, 200, HUGE_MATRIX], ids=["none copied", "some copied", "all copied"])
+def test_with_all_off_an_update_equals_dqns(policy, policy_kwargs, max_grad_norm, huge, monkeypatch):
+    monkeypatch.setattr("sb3_rainbow.runtime.gradients.HUGE_MATRIX", huge)
     settings = {"learning_rate": 1e-3, "max_grad_norm": max_grad_norm, "buffer_size": 100, "device": "cpu", "seed": 0}
     dqn = DQN(policy, Noise(POLICIES[policy]), learning_starts=20, **settings).learn(60)
     ours = RainbowDQN(policy, Noise(POLICIES[policy]), policy_kwargs=policy_kwargs, **settings, **ALL_OFF)
@@ -173,7 +176,7 @@ def test_bfloat16_follows_float32(policy):
     for model.precision in ("float32", "bfloat16"):
         learner = model.engine.learner
         assert learner.update(batch).dtype == torch.float32
-        gradients.append(learner.online.gradients)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in model.q_net.parameters()]))
     assert learner.online.network.q_net[0].weight.dtype == torch.bfloat16
     assert 0.99 < F.cosine_similarity(*gradients, dim=0) < 1.0001
 

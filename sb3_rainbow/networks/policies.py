@@ -51,7 +51,9 @@ class QNetwork(BasePolicy):
     def is_plain(self) -> bool:
         """Whether a pass runs no user's code, and is the same in training and evaluation."""
         unusual = any(
-            isinstance(module, MODE_DEPENDENT) or not type(module).__module__.startswith(LIBRARIES)
+            isinstance(module, MODE_DEPENDENT)
+            or not type(module).__module__.startswith(LIBRARIES)
+            or "forward" in vars(module)
             for module in self.modules()
         )
         return type(self.features_extractor) in PLAIN_EXTRACTORS and not unusual and not has_hooks(self)

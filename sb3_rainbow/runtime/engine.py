@@ -1,31 +1,22 @@
-"""Runs a learner's update and acting, eagerly or as CUDA graphs."""
+"""Runs a learner's update and acting, eagerly, as recordings or as CUDA graphs."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
-from torch.utils.hooks import RemovableHandle
 
 from sb3_rainbow.learner import Learner, Settings, sample_batch
-from sb3_rainbow.networks.hooks import has_hooks
 from sb3_rainbow.networks.policies import RainbowPolicy
 from sb3_rainbow.observations import map_parts
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
+from sb3_rainbow.runtime.changes import Parts
 from sb3_rainbow.runtime.graphs import GraphedQuery, GraphedUpdate, can_capture, held_by_graph
 from sb3_rainbow.runtime.host import keep_freed_memory
-from sb3_rainbow.runtime.optimizer import has_step_hooks, is_fused_adam
+from sb3_rainbow.runtime.optimizer import is_fused_adam
 from sb3_rainbow.runtime.precision import choose_dtype, has_convolutions
-
-
-class Hooks(NamedTuple):
-    on_networks: bool
-    on_optimizer: bool
-
-
-def find_hooks(policy: RainbowPolicy) -> Hooks:
-    return Hooks(has_hooks(policy), has_step_hooks(policy.optimizer))
+from sb3_rainbow.runtime.recording import Recording
 
 
 class Engine:
@@ -34,15 +25,17 @@ class Engine:
     def __init__(self, policy: RainbowPolicy, precision: str, cuda_graphs: bool, *settings: Any) -> None:
         self.made_from = (policy, precision, cuda_graphs, *settings)
         self.device = policy.device
-        self._hooks, self._n_hooks_made = find_hooks(policy), RemovableHandle.next_id
+        self._parts = Parts(policy)
+        hooks = self._parts.hooks
         # Hooks belong to the float32 weights, and run in Python: a working copy or a replay would skip them.
-        dtype = torch.float32 if self._hooks.on_networks else choose_dtype(precision, policy.q_net)
+        dtype = torch.float32 if hooks.on_networks else choose_dtype(precision, policy.q_net)
         self.learner = Learner(policy, Settings(*settings), dtype)
-        self.use_graphs = cuda_graphs and can_capture(self.device) and policy.q_net.is_plain and not any(self._hooks)
+        self.use_graphs = cuda_graphs and can_capture(self.device) and policy.q_net.is_plain and not any(hooks)
         if has_convolutions(policy.q_net):
             keep_freed_memory()
         self.n_unread = 0
         self._on_cpu = self.device.type == "cpu"
+        self._acting = Recording(self.learner.recording.enabled)
         self._optimizer_state = policy.optimizer.state
         self._query: GraphedQuery | None = None
         self._update: GraphedUpdate | None = None
@@ -50,12 +43,10 @@ class Engine:
 
     def is_current(self, *made_from: Any) -> bool:
         learner, optimizer = self.learner, made_from[0].optimizer
-        # torch numbers every hook, so a walk over the modules is needed only after a new one.
-        if self._n_hooks_made != RemovableHandle.next_id and find_hooks(made_from[0]) != self._hooks:
-            return False
-        self._n_hooks_made = RemovableHandle.next_id
         return (
             made_from == self.made_from
+            and self._parts.has_same_hooks()
+            and self._parts.has_same_members()
             and optimizer.state is self._optimizer_state
             and not (learner.online.is_stale() or learner.target.is_stale())
         )
@@ -66,13 +57,13 @@ class Engine:
         self.learner.target.refresh_if_written()
 
     def acts_on_weights_of(self, policy: RainbowPolicy) -> bool:
-        """Whether acting reads the policy's own weights on the CPU, so that it cannot be out of date."""
-        return self.learner.online.network is policy.q_net and self._on_cpu
+        """Whether acting reads the policy's own weights on the CPU, so that `is_current` can wait for an update."""
+        return self.learner.online.network is policy.q_net and self._on_cpu and self._parts.has_same_hooks()
 
     def exploring_q_values(self, observations: Any) -> np.ndarray:
         """Q-values [n_envs, A] with each environment's own noise."""
         if self._on_cpu:
-            return self._noisy_q_values(map_parts(torch.from_numpy, observations)).numpy()
+            return self._acting.call(self._noisy_q_values, map_parts(torch.from_numpy, observations)).numpy()
         if not self.use_graphs:
             tensors = map_parts(lambda part: torch.as_tensor(part, device=self.device), observations)
             return self._noisy_q_values(tensors).cpu().numpy()

@@ -23,16 +23,17 @@ class Stepper:
     def __init__(self, optimizer: torch.optim.Optimizer, max_grad_norm: float) -> None:
         self.optimizer: Any = optimizer
         self.max_grad_norm = max_grad_norm
-        self._kernel_tensors: list[list[Tensor]] = []
+        self._weights: list[Tensor] = []
+        self._kernel_state: list[list[Tensor]] = []
         self._listed_state: list[int] = []
 
-    def step(self, gradients: Tensor, norm: Tensor, skip: Tensor) -> None:
-        """``gradients`` is the memory of every weight's gradient. ``skip`` is 1.0 or 0.0."""
+    def step(self, norm: Tensor, skip: Tensor) -> None:
+        """``norm`` is that of all the gradients. ``skip`` is 1.0 or 0.0."""
         optimizer = self.optimizer
         shrink = (norm / self.max_grad_norm).clamp_min_(1.0)
         if self._is_listed() and self._is_unadorned():
             self._counts.add_(skip.logical_not())
-            if gradients.numel() < LARGE_NETWORK:
+            if self._is_small:
                 self._call_kernel(shrink, skip)
             else:
                 # Given a scale, even 1, the kernel writes every gradient back. At most one of these calls does work.
@@ -42,15 +43,16 @@ class Stepper:
             optimizer.grad_scale, optimizer.found_inf = shrink, skip  # GradScaler's interface
             optimizer.step()
             del optimizer.grad_scale, optimizer.found_inf
-            if gradients.is_cpu and is_fused_adam(optimizer) and self._is_unadorned():
+            if norm.is_cpu and is_fused_adam(optimizer) and self._is_unadorned():
                 self._list_kernel_tensors()
         elif not skip:
-            gradients.div_(shrink)
+            weights = (weight for group in optimizer.param_groups for weight in group["params"])
+            torch._foreach_div_([weight.grad for weight in weights if weight.grad is not None], shrink)
             optimizer.step()
 
     def _is_listed(self) -> bool:
         """Whether the lists hold the optimiser's state, any of which a user may have reset since."""
-        return bool(self._kernel_tensors) and self._identify_state() == self._listed_state
+        return bool(self._weights) and self._identify_state() == self._listed_state
 
     def _identify_state(self) -> list[int]:
         return [id(tensor) for state in self.optimizer.state.values() for tensor in state.values()]
@@ -68,7 +70,8 @@ class Stepper:
         for state, count in zip(states, self._counts, strict=True):
             state["step"] = count
         first, second, counts = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
-        self._kernel_tensors = [weights, [weight.grad for weight in weights], first, second, [], counts]
+        self._weights, self._kernel_state = weights, [first, second, [], counts]
+        self._is_small = sum(weight.numel() for weight in weights) < LARGE_NETWORK
         self._listed_state = self._identify_state()
 
     def _call_kernel(self, shrink: Tensor | None, skip: Tensor) -> None:
@@ -77,5 +80,6 @@ class Stepper:
         kernel: Any = torch._fused_adamw_ if decoupled else torch._fused_adam_
         options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
         beta1, beta2 = group["betas"]
+        tensors = (self._weights, [weight.grad for weight in self._weights], *self._kernel_state)
         with torch.no_grad():
-            kernel(*self._kernel_tensors, beta1=beta1, beta2=beta2, grad_scale=shrink, found_inf=skip, **options)
+            kernel(*tensors, beta1=beta1, beta2=beta2, grad_scale=shrink, found_inf=skip, **options)

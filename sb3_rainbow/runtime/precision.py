@@ -56,10 +56,6 @@ class WorkingCopy:
         working |= {id(source): cast for source, cast in zip(self._sources, self._casts, strict=True)}
         if self._casts:
             self.network = copy.deepcopy(master, dict(working))
-        self._trained = [parameter for parameter in self.parameters if parameter.requires_grad]
-        self._differentiated = [working[id(parameter)] for parameter in self._trained]
-        self.gradients = torch.empty(0)
-        self._gradient_views: list[Tensor] = []
         self._arrays = [source.detach().numpy() for source in self._sources if source.is_cpu]
         self._places, self._seen = self._find_places(), self._fingerprint()
 
@@ -77,23 +73,6 @@ class WorkingCopy:
     def is_stale(self) -> bool:
         """Whether the master's weights were moved or frozen."""
         return self._places != self._find_places()
-
-    def backward(self, loss: Tensor) -> Tensor:
-        """Put the gradient of ``loss`` on the master's weights, and return its norm."""
-        if not self._gradient_views:
-            # One block of memory, reused: no page faults, and its norm is one operation.
-            self.master.zero_grad()  # frees an earlier block
-            sizes = [parameter.numel() for parameter in self._trained]
-            self.gradients = torch.zeros(sum(sizes), device=loss.device)
-            blocks = zip(self.gradients.split(sizes), self._trained, strict=True)
-            # The fused optimiser walks a weight and its gradient in step, so their layouts must agree.
-            self._gradient_views = [block.as_strided(weight.shape, weight.stride()) for block, weight in blocks]
-        gradients = torch.autograd.grad(loss, self._differentiated, materialize_grads=True)
-        torch._foreach_copy_(self._gradient_views, gradients)
-        for parameter, view in zip(self._trained, self._gradient_views, strict=True):
-            if parameter.grad is not view:
-                parameter.grad = view
-        return self.gradients.dot(self.gradients).sqrt_()
 
     def _find_places(self) -> list[tuple[int, bool]]:
         return [(parameter.data_ptr(), parameter.requires_grad) for parameter in self.parameters]
