@@ -4,6 +4,7 @@ import copy
 import gc
 import weakref
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -139,3 +140,15 @@ def test_a_finished_run_frees_its_engine_at_once(monkeypatch):
         assert learner() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: cloudpickle.loads(cloudpickle.dumps(model))])
+def test_a_copy_of_a_model_trains_its_own_weights(duplicate, monkeypatch):
+    monkeypatch.setattr(recording, "CALLS_BEFORE_RECORDING", 1)
+    original = small_model(v_min=-5, v_max=5).learn(40)
+    original.train(3, 8)
+    twin = duplicate(original)
+    for model in (original, twin):
+        torch.manual_seed(0)
+        model.train(3, 8)
+    assert torch.equal(weights_of(twin), weights_of(original))

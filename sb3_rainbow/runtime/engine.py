@@ -41,6 +41,9 @@ class Engine:
         self._update: GraphedUpdate | None = None
         self._captured: tuple[Any, ...] = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy of the model makes its own, as replays would go on reading these weights
+
     def is_current(self, *made_from: Any) -> bool:
         learner, optimizer = self.learner, made_from[0].optimizer
         return (
