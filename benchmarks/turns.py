@@ -13,8 +13,8 @@ import torch
 from benchmarks.training import WARM_UP, WORKLOADS, train
 
 TURN_SECONDS = 0.25
-# Untimed rounds of updates, in which libraries choose kernels and graphs are captured.
-FIRST_ROUNDS = 10
+# Untimed updates, in which libraries choose kernels, and graphs and recordings are made.
+FIRST_UPDATES = 32
 
 
 def train_in_turns(workload: str, contender: str, device: str, pipe: Connection) -> None:
@@ -29,7 +29,7 @@ def train_in_turns(workload: str, contender: str, device: str, pipe: Connection)
         # A turn is whole rounds, so that it has its share of the updates.
         if steps % work.round or time.perf_counter() - start < TURN_SECONDS:
             return True
-        if steps < WARM_UP + FIRST_ROUNDS * work.round:
+        if steps < WARM_UP + FIRST_UPDATES * work.steps_an_update:
             return True
         if device == "cuda":
             torch.cuda.synchronize()

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 # Recording takes about as long as this many replays save.
-CALLS_BEFORE_RECORDING = 100
+CALLS_BEFORE_RECORDING = 25
 INDENT = "    "
 SEQUENCES = (tuple, list)
 
