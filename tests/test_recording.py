@@ -68,6 +68,7 @@ CHANGES = {
     "weights": lambda model: model.q_net.q_net[0].reset_parameters(),
     "atoms": lambda model: setattr(model.q_net.head, "atoms", model.q_net.head.atoms * 2),
     "layer": lambda model: model.q_net.q_net.__setitem__(1, nn.Tanh()),
+    "layer's setting": lambda model: setattr(model.q_net.q_net[1], "negative_slope", 0.5),
     "target": lambda model: setattr(model.policy, "q_net_target", model.q_net.copy()),
     "parametrisation": lambda model: register_parametrization(model.q_net.q_net[0], "weight", Doubled()),
     "hook": lambda model: model.q_net.q_net[0].register_forward_hook(lambda _, inputs, output: -output),
@@ -82,7 +83,7 @@ def test_a_change_during_training_takes_effect(change, check_learns_the_same):
                 CHANGES[change](scope["self"])
             return True
 
-        return small_model(v_min=-5, v_max=5).learn(80, callback)
+        return small_model(v_min=-5, v_max=5, policy_kwargs={"activation_fn": nn.LeakyReLU}).learn(80, callback)
 
     assert check_learns_the_same(learn) >= 2
     assert not torch.equal(weights_of(learn()), weights_of(learn(step=None)))

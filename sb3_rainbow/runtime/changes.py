@@ -1,6 +1,6 @@
-"""Noticing, at every step, that a user has hooked or replaced a part of the policy."""
+"""Noticing cheaply that a user has hooked, replaced or adjusted a part of the policy."""
 
-from itertools import chain
+from itertools import chain, starmap
 from typing import NamedTuple
 
 from torch.utils.hooks import RemovableHandle
@@ -20,7 +20,7 @@ def find_hooks(policy: RainbowPolicy) -> Hooks:
 
 
 class Parts:
-    """A policy's hooks, modules, weights and buffers, as working copies, graphs and recordings have fixed them."""
+    """A policy's hooks, members and layers' settings, as working copies, graphs and recordings have fixed them."""
 
     def __init__(self, policy: RainbowPolicy) -> None:
         self.policy = policy
@@ -32,6 +32,9 @@ class Parts:
         self._views = [table.values() for table in (policy._modules, *tables) if table]
         self._members = list(chain(*self._views))  # held, so that nothing new can take their ids
         self._ids = list(map(id, self._members))
+        # torch's layers list their settings, such as a slope or an epsilon.
+        self._settings = [(module, name) for module in modules for name in getattr(module, "__constants__", ())]
+        self._values = list(starmap(getattr, self._settings))
 
     def has_same_hooks(self) -> bool:
         # torch numbers every hook, so a walk over the modules is needed only after a new one.
@@ -41,4 +44,5 @@ class Parts:
         return True
 
     def has_same_members(self) -> bool:
-        return list(map(id, chain(*self._views))) == self._ids
+        same_ids = list(map(id, chain(*self._views))) == self._ids
+        return same_ids and list(starmap(getattr, self._settings)) == self._values
