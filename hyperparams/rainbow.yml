@@ -92,7 +92,8 @@ MountainCar-v0:
   train_freq: 2
   target_update_interval: 400
   gamma: 0.98
-  noisy_std: 0.3
+  # With more noise, some seeds find the flag too late to learn a short way there.
+  noisy_std: 0.1
 
 # Fuel costs 0.3 a step among returns that span hundreds, which is far finer than 51 atoms.
 LunarLander-v3:

@@ -4,6 +4,7 @@ import re
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -52,6 +53,19 @@ def test_a_run_resumed_through_the_zoo_keeps_its_score(with_buffer, tmp_path):
     print(f"halfway {before[-1].mean()}, 2,500 steps on {after[0].mean()}, at the end {after[-1].mean()}")
     assert after[0].mean() > 0.5 * before[-1].mean()
     assert after[-1].mean() >= 475
+
+
+@pytest.mark.parametrize(
+    ("env", "median"), [("CartPole-v1", 500), ("Acrobot-v1", -75), ("MountainCar-v0", -105), ("LunarLander-v3", 230)]
+)
+def test_a_recipe_reaches_its_median_over_five_seeds(env, median, tmp_path):
+    if env.startswith("LunarLander"):
+        pytest.importorskip("Box2D")
+    python("-m", "sb3_rainbow.study", "--env", env, "--evaluations", 1, "--episodes", 100, "--out", tmp_path)
+    scores = pd.read_csv(tmp_path / "runs.csv")["score"]
+    print(f"{env}: {scores.round(1).tolist()}")
+    assert scores.count() == 5
+    assert scores.median() >= median
 
 
 def test_the_zoo_wins_pong_on_four_of_five_seeds(tmp_path):
