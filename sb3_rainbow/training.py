@@ -27,6 +27,7 @@ from sb3_rainbow.observations import require_finite
 from sb3_rainbow.replay.buffer import RainbowReplayBuffer
 from sb3_rainbow.runtime.engine import Engine
 from sb3_rainbow.runtime.host import WhileStepping, emulator_threads, learner_threads
+from sb3_rainbow.runtime.optimizer import clear_faded_moments
 from sb3_rainbow.support import fit_support
 
 # Updates between two looks at the value range, and on a GPU at the loss: each look waits for the device.
@@ -251,8 +252,9 @@ class TrainingLoop(DQN):
             self._log_losses()
 
     def _review(self) -> None:
-        """Check the loss, take up writes to the target that were too small to notice, and fit the value range."""
+        """Check the loss, tidy Adam's state, take up small writes to the target, and fit the value range."""
         self._log_losses()
+        clear_faded_moments(self.policy.optimizer)
         self.engine.learner.target.refresh()
         self._log_noise()
         n_updates, self._n_unreviewed = self._n_unreviewed or 0, 0

@@ -1,10 +1,11 @@
-"""Calling Adam's kernel directly gives what `Adam.step` gives."""
+"""Calling Adam's kernel directly, and clearing its faded moments, give what `Adam.step` gives."""
 
 import pytest
 import torch
 from tasks import small_model, weights_of
 from torch.testing import assert_close
 
+from sb3_rainbow import training
 from sb3_rainbow.runtime import optimizer
 
 
@@ -64,3 +65,33 @@ def test_a_skipped_step_is_not_counted_and_changes_no_weight():
         model.train(3, 8)
     assert {state["step"].item() for state in model.policy.optimizer.state.values()} == {12}
     assert torch.equal(weights_of(model), before)
+
+
+@pytest.mark.parametrize("optimizer_class", [torch.optim.Adam, torch.optim.AdamW])
+def test_dead_units_leave_no_denormal_moments_and_the_same_weights(optimizer_class, monkeypatch):
+    def train():
+        policy_kwargs = {"optimizer_class": optimizer_class, "optimizer_kwargs": {"betas": (0.9, 0.9)}}
+        model = small_model(policy_kwargs=policy_kwargs, value_head="scalar").learn(100)
+        model.q_net.q_net[0].bias.data[::2] = -100
+        model.train(900, 8)
+        states = model.policy.optimizer.state.values()
+        moments = [torch.cat([state[name].flatten() for state in states]).abs() for name in ("exp_avg", "exp_avg_sq")]
+        return weights_of(model), [bool(((part > 0) & (part < torch.finfo().tiny)).any()) for part in moments]
+
+    weights, has_denormals = train()
+    monkeypatch.setattr(training, "clear_faded_moments", lambda _: None)
+    plain_weights, plain_has_denormals = train()
+    assert (has_denormals, plain_has_denormals) == ([False, False], [True, True])
+    assert torch.equal(weights, plain_weights)
+
+
+@pytest.mark.parametrize(("eps", "kept"), [(1e-8, False), (1e-20, True), (0, True)])
+def test_a_faded_moment_stays_where_eps_is_too_small_to_hide_it(eps, kept):
+    weight, unused = torch.zeros(1, requires_grad=True), torch.zeros(1, requires_grad=True)
+    adam = torch.optim.Adam([weight, unused], eps=eps)
+    weight.grad = torch.full((1,), 1e-16)
+    adam.step()
+    optimizer.clear_faded_moments(adam)
+    assert bool(adam.state[weight]["exp_avg_sq"]) == kept
+    assert adam.state[weight]["exp_avg"].item() == pytest.approx(1e-17, rel=1e-5, abs=0)
+    assert len(adam.state) == 1

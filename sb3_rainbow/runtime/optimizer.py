@@ -5,16 +5,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
+ADAMS = (torch.optim.Adam, torch.optim.AdamW)
 # Weights, from which a pass over the gradients costs far more than a call.
 LARGE_NETWORK = 1e6
+# A million times the smallest normal float32, so that a moment is caught on its way down.
+FADED = 1e-32
 
 
 def is_fused_adam(optimizer: torch.optim.Optimizer) -> bool:
-    return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and bool(optimizer.defaults["fused"])
+    return type(optimizer) in ADAMS and bool(optimizer.defaults["fused"])
 
 
 def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
     return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def clear_faded_moments(optimizer: torch.optim.Optimizer) -> None:
+    """Zero Adam's moments for units that get no gradient. They would decay to denormals, stay there, and slow a CPU."""
+    if type(optimizer) not in ADAMS:
+        return
+    for group in optimizer.param_groups:
+        # The root of what is dropped must be lost in rounding beside eps, to which Adam adds it.
+        limit = min(FADED, (1e-8 * group["eps"]) ** 2)
+        for state in filter(None, map(optimizer.state.get, group["params"])):
+            for moment in (state["exp_avg"], state["exp_avg_sq"]):
+                if moment.is_cpu and moment.dtype is torch.float32:
+                    torch.hardshrink(moment, limit, out=moment)
 
 
 class Stepper:
