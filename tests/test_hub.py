@@ -1,6 +1,7 @@
 """Publishing and loading with the real client, against `hub_server`."""
 
 import io
+import os
 import re
 import shlex
 import zipfile
@@ -21,6 +22,9 @@ TOKEN = "hf_stand_in_token"
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
+    # Settings meant for the real Hub, such as timeouts or offline mode, must not reach the stand-in's clients.
+    for name in [name for name in os.environ if name.startswith("HF_")]:
+        monkeypatch.delenv(name)
     with running_hub() as server:
         settings = {
             "HF_ENDPOINT": server.url,
