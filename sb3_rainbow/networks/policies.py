@@ -18,6 +18,7 @@ from sb3_rainbow.networks.heads import CategoricalHead, Head, ImplicitQuantileHe
 from sb3_rainbow.networks.hooks import has_hooks, is_hooked
 from sb3_rainbow.networks.layers import Noise, QLayers
 from sb3_rainbow.networks.lookup import Registered
+from sb3_rainbow.runtime.optimizer import ADAMS
 
 # These neither read the host nor behave differently in training and evaluation.
 PLAIN_EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, ImageEncoder, DictEncoder)
@@ -187,7 +188,7 @@ class RainbowPolicy(DQNPolicy):
         self.q_net_target = self.q_net.copy()
         self.q_net_target.set_training_mode(False)
         options = dict(self.optimizer_kwargs)
-        if self.optimizer_class in (torch.optim.Adam, torch.optim.AdamW) and not options.get("foreach"):
+        if self.optimizer_class in ADAMS and not options.get("foreach"):
             options.setdefault("fused", True)
         self.optimizer = self.optimizer_class(self.q_net.parameters(), lr=lr_schedule(1), **options)  # type: ignore[call-arg]
         self.optimizer.register_load_state_dict_pre_hook(keep_kernel_choice)
