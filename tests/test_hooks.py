@@ -11,6 +11,8 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 from sb3_rainbow.networks.encoders import DESIGNS
+from sb3_rainbow.networks.heads import Head
+from sb3_rainbow.networks.policies import QNetwork
 
 HOOKS = {
     "forward": lambda policy, hook: policy.q_net.q_net[0].register_forward_hook(hook),
@@ -29,7 +31,8 @@ class Calls(Counter):
 def test_each_layers_hook_runs_in_each_pass_of_an_update(policy):
     model, calls = small_model(policy=policy, precision="bfloat16").learn(40), Calls()
     modules = dict(model.q_net.named_modules())
-    names = ["features_extractor", *(name for name in modules if isinstance(modules[name], nn.Linear | nn.Conv2d))]
+    uncalled = nn.ModuleList | QNetwork | Head
+    names = [name for name, module in modules.items() if not isinstance(module, uncalled)]
     for name in names:
         with modules[name].register_forward_hook(partial(calls.note, name)):
             model.train(1, 8)
@@ -45,6 +48,16 @@ def test_a_hook_leaves_the_q_values_alone(name, encoder):
     model.q_net.get_submodule(name).register_forward_hook(lambda _, inputs, output: outputs.append(output))
     np.testing.assert_allclose(model.q_values(images), plain, atol=1e-6)
     assert [len(output) for output in outputs] == [3]
+
+
+@pytest.mark.parametrize("name", ["features_extractor", "features_extractor.images.0"])
+def test_a_hook_leaves_a_dicts_q_values_alone(name):
+    model, outputs = small_model(policy="MultiInputPolicy"), []
+    observation = model.env.reset()
+    plain = model.q_values(observation)
+    model.q_net.get_submodule(name).register_forward_hook(lambda _, inputs, output: outputs.append(output))
+    np.testing.assert_allclose(model.q_values(observation), plain, atol=1e-6)
+    assert len(outputs) == 1
 
 
 @pytest.mark.parametrize("kind", HOOKS)

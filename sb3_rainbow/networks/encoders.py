@@ -1,6 +1,8 @@
 """Encoders: observations as replay stores them, to features."""
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -77,6 +79,10 @@ def convolve_pixels(convolution: Any, pixels: Tensor, gain: float) -> Tensor:
 
 class Encoder(BaseFeaturesExtractor):
     """A features extractor in two stages, so that several passes over one batch share the first."""
+
+    def must_be_called(self) -> bool:
+        """Whether the stages would skip a hook."""
+        return is_hooked(self)
 
     def prepare(self, observations: Any) -> Any:
         """The stage without weights."""
@@ -159,6 +165,9 @@ class DictEncoder(Encoder):
             256 if key in self.image_keys else int(get_flattened_obs_dim(part)) for key, part in self.parts.items()
         )
 
+    def must_be_called(self) -> bool:
+        return is_hooked(self) or any(map(is_hooked, self.images))
+
     def prepare(self, observations: dict[str, Tensor]) -> dict[str, Tensor]:
         encoders = dict(zip(self.image_keys, self.images, strict=True))
         return {
@@ -169,11 +178,13 @@ class DictEncoder(Encoder):
         }
 
     def encode(self, prepared: dict[str, Tensor], pixel_range: float) -> Tensor:
-        features = dict(prepared)
-        for key, image, bottleneck in zip(self.image_keys, self.images, self.bottlenecks, strict=True):
-            features[key] = bottleneck(image.encode(prepared[key], pixel_range)).relu().float()
-        return torch.cat([features[key].flatten(1) for key in self.parts], dim=1)
+        return self._join(prepared, lambda image, pixels: image.encode(pixels, pixel_range))
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
-        images = zip(self.image_keys, self.images, strict=True)
-        return self.encode(observations | {key: image.prepare(observations[key]) for key, image in images}, 1.0)
+        return self._join(observations, operator.call)
+
+    def _join(self, parts: dict[str, Tensor], encode: Callable[[ImageEncoder, Tensor], Tensor]) -> Tensor:
+        features = dict(parts)
+        for key, image, bottleneck in zip(self.image_keys, self.images, self.bottlenecks, strict=True):
+            features[key] = bottleneck(encode(image, parts[key])).relu().float()
+        return torch.cat([features[key].flatten(1) for key in self.parts], dim=1)

@@ -62,17 +62,17 @@ class QNetwork(BasePolicy):
     def prepare(self, observations: PyTorchObs) -> Any:
         """The work on a batch that needs no weights, for any number of `predictions` calls to share."""
         extractor = self.features_extractor
-        if isinstance(extractor, Encoder) and not is_hooked(extractor):
+        if isinstance(extractor, Encoder) and not extractor.must_be_called():
             return extractor.prepare(observations)
         return preprocess(observations, self.observation_space, self.normalize_images)
 
     def features(self, prepared: Any) -> Tensor:
         extractor = self.features_extractor
-        if is_hooked(extractor):
-            return extractor(prepared)
-        if type(extractor) is FlattenExtractor:
+        if type(extractor) is FlattenExtractor and not (is_hooked(extractor) or is_hooked(extractor.flatten)):
             return prepared if prepared.ndim == 2 else prepared.flatten(1)
-        return extractor.encode(prepared, self.pixel_range) if isinstance(extractor, Encoder) else extractor(prepared)
+        if isinstance(extractor, Encoder) and not extractor.must_be_called():
+            return extractor.encode(prepared, self.pixel_range)
+        return extractor(prepared)
 
     def predictions(self, prepared: Any, noise: Noise = "off") -> Tensor:
         """What the head reads, as [B, A, K]."""
